@@ -1,0 +1,1 @@
+"""The command line, the parameters, the clip format and one package per stage."""

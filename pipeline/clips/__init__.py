@@ -1,0 +1,1 @@
+"""The clip format, which is how stages hand videos to each other."""

@@ -1,0 +1,82 @@
+"""One clip: a WebDataset sample with a video per camera, the cameras' geometry, and metadata."""
+
+import io
+import json
+import string
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float64, UInt8
+from pydantic import BaseModel, ConfigDict
+
+from codrive.pipeline.clips.video import RATE, decode_video
+from codrive.pipeline.errors import UserError
+
+FORMAT_VERSION = 1
+VIEWS = ("left", "center", "right")
+
+
+def vehicle_names(count: int) -> tuple[str, ...]:
+    return tuple(string.ascii_lowercase[:count])
+
+
+def check_version(version: int, what: str) -> None:
+    if version > FORMAT_VERSION:
+        raise UserError(f"{what} has clip format {version}, and this CoDrive reads up to {FORMAT_VERSION}. Upgrade it.")
+
+
+class Meta(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = FORMAT_VERSION
+    source: str
+    scene: str
+    rate: int = RATE
+    frames: int
+    height: int
+    width: int
+    vehicles: tuple[str, ...]
+    views: tuple[str, ...]
+    description: str | None = None
+    details: dict[str, Any] = {}
+
+    @property
+    def cameras(self) -> list[str]:
+        return [f"{vehicle}_{view}" for vehicle in self.vehicles for view in self.views]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    world_from_camera: Float64[np.ndarray, "time vehicle view 4 4"]
+    intrinsics: Float64[np.ndarray, "vehicle view 3 3"]  # in pixels, with the image's top left corner at (0, 0)
+
+
+@dataclass(frozen=True)
+class Clip:
+    id: str
+    meta: Meta
+    videos: Mapping[str, bytes]
+    calibration: Calibration | None
+
+    def frames(self) -> UInt8[np.ndarray, "vehicle view time height width 3"]:
+        videos = np.stack([decode_video(self.videos[camera]) for camera in self.meta.cameras])
+        return videos.reshape(len(self.meta.vehicles), len(self.meta.views), *videos.shape[1:])
+
+    def to_sample(self) -> dict[str, Any]:
+        sample = {"__key__": self.id, "meta.json": self.meta.model_dump_json().encode()}
+        sample |= {f"{camera}.mp4": video for camera, video in self.videos.items()}
+        if self.calibration:
+            arrays = io.BytesIO()
+            np.savez(arrays, **vars(self.calibration))
+            sample["cameras.npz"] = arrays.getvalue()
+        return sample
+
+    @classmethod
+    def from_sample(cls, sample: Mapping[str, Any]) -> Self:
+        fields = json.loads(sample["meta.json"])
+        check_version(fields["format_version"], f"clip {sample['__key__']}")
+        meta = Meta.model_validate(fields)
+        calibration = Calibration(**np.load(io.BytesIO(sample["cameras.npz"]))) if "cameras.npz" in sample else None
+        return cls(sample["__key__"], meta, {camera: sample[f"{camera}.mp4"] for camera in meta.cameras}, calibration)

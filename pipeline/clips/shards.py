@@ -1,0 +1,121 @@
+"""A set of clips: WebDataset shards, and a manifest that says where each clip is."""
+
+import io
+import tarfile
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from codrive.pipeline.clips.format import FORMAT_VERSION, Clip, check_version
+from codrive.pipeline.errors import UserError
+from codrive.pipeline.files import file_hash, link
+
+MANIFEST = "manifest.parquet"
+SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "source": pa.string(),
+        "scene": pa.string(),
+        "frames": pa.int32(),
+        "height": pa.int32(),
+        "width": pa.int32(),
+        "vehicles": pa.int32(),
+        "views": pa.int32(),
+        "posed": pa.bool_(),
+        "description": pa.string(),
+        "shard": pa.string(),
+        "shard_hash": pa.string(),
+        "offset": pa.int64(),
+        "size": pa.int64(),
+    },
+    metadata={"format_version": str(FORMAT_VERSION)},
+)
+Row = dict[str, Any]
+
+
+def write_samples(path: Path, samples: Iterable[Mapping[str, Any]]) -> list[tuple[int, int]]:
+    """Write one shard, with the same bytes for the same samples. Returns each sample's offset and size."""
+    # webdataset imports torch, which costs a simulator worker seconds and half a gigabyte.
+    spans = []
+    with tarfile.open(path, "w") as shard:
+        for sample in samples:
+            start = shard.offset
+            for suffix in sorted(sample.keys() - {"__key__"}):
+                member = tarfile.TarInfo(f"{sample['__key__']}.{suffix}")
+                member.size = len(sample[suffix])
+                shard.addfile(member, io.BytesIO(sample[suffix]))
+            spans.append((start, shard.offset - start))
+    return spans
+
+
+def read_sample(path: Path, offset: int, size: int) -> dict[str, Any]:
+    with path.open("rb") as file:
+        file.seek(offset)
+        span = file.read(size)
+    if len(span) < size:
+        raise UserError(f"{path} is cut short. Restore it with `dvc checkout --force`, or make it again.")
+    sample: dict[str, Any] = {}
+    with tarfile.open(fileobj=io.BytesIO(span), mode="r:") as members:
+        for member in members:
+            sample["__key__"], suffix = member.name.split(".", 1)
+            sample[suffix] = span[member.offset_data : member.offset_data + member.size]
+    return sample
+
+
+def write_shard(folder: Path, name: str, clips: Iterable[Clip]) -> None:
+    """Make `folder` a set of clips with one shard, or with none if there are no clips."""
+    rows: list[Row] = []
+
+    def samples() -> Iterator[Mapping[str, Any]]:
+        for clip in clips:
+            counts = {"vehicles": len(clip.meta.vehicles), "views": len(clip.meta.views)}
+            rows.append(clip.meta.model_dump() | counts | {"id": clip.id, "posed": clip.calibration is not None})
+            yield clip.to_sample()
+
+    shard = folder / f"{name}.tar"
+    spans = write_samples(shard, samples())
+    place = {"shard": shard.name, "shard_hash": file_hash(shard)}
+    rows = [row | place | {"offset": offset, "size": size} for row, (offset, size) in zip(rows, spans, strict=True)]
+    pq.write_table(pa.Table.from_pylist(rows, SCHEMA), folder / MANIFEST)
+    if not rows:
+        shard.unlink()
+
+
+def merge_sets(parts: Iterable[Path], out: Path) -> int:
+    """Link the parts' shards into `out`, write its manifest last, and return the number of clips."""
+    out.mkdir(parents=True, exist_ok=True)
+    tables = [SCHEMA.empty_table()]
+    for part in parts:
+        tables.append(read_manifest(part))
+        for shard in part.glob("*.tar"):
+            link(shard, out / shard.name)
+    manifest = pa.concat_tables(tables).combine_chunks()
+    pq.write_table(manifest, out / MANIFEST)
+    return len(manifest)
+
+
+def read_manifest(folder: Path) -> pa.Table:
+    if not (folder / MANIFEST).exists():
+        raise UserError(f"{folder} is not a set of clips: it has no {MANIFEST}.")
+    table = pq.ParquetFile(folder / MANIFEST).read()
+    check_version(int(table.schema.metadata[b"format_version"]), str(folder))
+    return table
+
+
+def rows_by_shard(folder: Path) -> dict[str, list[Row]]:
+    shards: dict[str, list[Row]] = {}
+    for row in chain.from_iterable(batch.to_pylist() for batch in read_manifest(folder).to_batches(4096)):
+        shards.setdefault(row["shard"], []).append(row)
+    return shards
+
+
+def read_clip(folder: Path, row: Row) -> Clip:
+    return Clip.from_sample(read_sample(folder / row["shard"], row["offset"], row["size"]))
+
+
+def read_clips(folder: Path) -> Iterator[Clip]:
+    return (read_clip(folder, row) for rows in rows_by_shard(folder).values() for row in rows)

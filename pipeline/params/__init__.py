@@ -1,0 +1,1 @@
+"""Typed, frozen views of params.yaml."""

@@ -1,0 +1,1 @@
+"""The simulate stage: plans interactions on a lane graph and films them."""

@@ -1,0 +1,196 @@
+"""The built-in simulator: draws a town and its cars with headless OpenGL."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import moderngl
+import numpy as np
+from jaxtyping import Float, Int, UInt8
+from scipy.ndimage import find_objects
+
+from codrive.pipeline.errors import UserError
+from codrive.pipeline.params.simulation import Style
+from codrive.pipeline.seeds import random_stream
+from codrive.pipeline.simulate.builtin import shaders
+from codrive.pipeline.simulate.builtin.cars import car_mesh
+from codrive.pipeline.simulate.builtin.looks import LOOKS, weather_uniforms
+from codrive.pipeline.simulate.builtin.mesh import Mesh, placed
+from codrive.pipeline.simulate.builtin.roads import road_mesh
+from codrive.pipeline.simulate.builtin.scenery import scenery_mesh
+from codrive.pipeline.simulate.builtin.textures import SIZE, Texture, make_textures
+from codrive.pipeline.simulate.lanes import LaneGraph
+from codrive.pipeline.simulate.scenario import Scenario, Truth
+from codrive.pipeline.simulate.towns import generate_town
+
+NEAR, FAR = 0.4, 600.0
+SMALLEST_TRIANGLE = 0.6  # pixels; smaller ones are not drawn
+SURFACE_LAYOUT = ("3f 3f 3f 3f 1f", "position", "normal", "tint", "texel", "gloss")
+TRUTH_LAYOUT = ("3f 40x", "position")
+
+
+@dataclass(frozen=True)
+class Shot:
+    """One camera at one time."""
+
+    place: tuple[int, int, int]  # vehicle, view, time
+    town: Mesh
+    cars: dict[int, Mesh]
+    uniforms: dict[str, Any]
+
+
+class BuiltinSimulator:
+    def __init__(self) -> None:
+        try:
+            backend: dict[str, Any] = {"backend": "egl"} if sys.platform == "linux" else {}
+            self.gl = moderngl.create_context(standalone=True, **backend)
+        except Exception as error:  # glcontext raises plain Exception
+            raise UserError(
+                f"OpenGL could not start ({error}).\nOn Debian or Ubuntu: apt-get install libegl1 libgl1 libgl1-mesa-dri"
+            ) from error
+        self.surface = self.gl.program(shaders.SURFACE_VERTEX, shaders.SURFACE_FRAGMENT)
+        self.sky = self.gl.program(shaders.SKY_VERTEX, shaders.SKY_FRAGMENT)
+        self.exact = self.gl.program(shaders.TRUTH_VERTEX, shaders.TRUTH_FRAGMENT)
+        self.vertices = self.gl.buffer(reserve=4, dynamic=True)
+        self.surface_array = self.gl.vertex_array(self.surface, [(self.vertices, *SURFACE_LAYOUT)])
+        self.exact_array = self.gl.vertex_array(self.exact, [(self.vertices, *TRUTH_LAYOUT)])
+        self.sky_array = self.gl.vertex_array(self.sky, [])
+        self.loaded: tuple[str, Style] | None = None
+
+    def load(self, town: str, style: Style) -> LaneGraph:
+        if self.loaded != (town, style):
+            self.graph, self.look = generate_town(town), LOOKS[style]
+            random = random_stream("scenery", town)
+            self.texels = make_textures(style, random)
+            self.mesh = np.concatenate([scenery_mesh(self.graph, self.look, random), road_mesh(self.graph, self.look)])
+            self.centres = self.mesh[..., :3].mean(axis=1)
+            self.radii = np.linalg.norm(self.mesh[..., :3] - self.centres[:, None], axis=-1).max(axis=1)
+            edges = self.mesh[:, 1:, :3] - self.mesh[:, :1, :3]
+            self.areas = np.cross(edges[:, 0], edges[:, 1]) / 2
+            # Road surfaces are kept for longer: leaving them out would open holes.
+            self.areas[self.mesh[:, 0, 11] == Texture.ASPHALT] *= 4
+            self.loaded = town, style
+        return self.graph
+
+    def film(self, scenario: Scenario) -> UInt8[np.ndarray, "vehicle view time height width 3"]:
+        time, vehicles, views = scenario.world_from_camera.shape[:3]
+        frames = np.empty((vehicles, views, time, scenario.height, scenario.width, 3), np.uint8)
+        # Drawing at twice the size and averaging smooths the edges, and is faster than Mesa's multisampling.
+        size = 2 * scenario.width, 2 * scenario.height
+        pixels = np.empty((size[1], size[0], 4), np.uint8)
+        with self._objects() as own:
+            textures = own(self.gl.texture_array((SIZE, SIZE, len(self.texels)), 4, self.texels))
+            textures.build_mipmaps()
+            textures.use()
+            canvas = own(self.gl.framebuffer(own(self.gl.renderbuffer(size)), own(self.gl.depth_renderbuffer(size))))
+            canvas.use()
+            grading = {"saturation": self.look.saturation, "vignette": self.look.vignette}
+            self._set(weather_uniforms(scenario.weather) | grading, self.surface, self.sky)
+            for shot in self._shots(scenario):
+                canvas.clear()
+                self._set(shot.uniforms, self.surface, self.sky)
+                self._draw(self.surface_array, np.concatenate([*shot.cars.values(), shot.town]))
+                self.gl.disable(moderngl.CULL_FACE)
+                self.sky_array.render(vertices=3)
+                canvas.read_into(pixels, components=4)
+                frames[shot.place] = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)[..., :3]
+        return frames
+
+    def truth(self, scenario: Scenario) -> Truth:
+        time, vehicles, views = scenario.world_from_camera.shape[:3]
+        size = scenario.width, scenario.height
+        depth = np.empty((vehicles, views, time, scenario.height, scenario.width), np.float32)
+        boxes = np.full((vehicles, views, time, len(scenario.cars), 4), np.nan, np.float32)
+        pixels = np.empty((scenario.height, scenario.width, 2), np.float32)
+        with self._objects() as own:
+            canvas = own(self.gl.framebuffer(own(self.gl.renderbuffer(size, 2, dtype="f4")), own(self.gl.depth_renderbuffer(size))))
+            canvas.use()
+            for shot in self._shots(scenario):
+                canvas.clear()
+                for car, mesh in [(-1, shot.town), *shot.cars.items()]:
+                    self._set(shot.uniforms | {"owner": car + 1}, self.exact)
+                    self._draw(self.exact_array, mesh)
+                canvas.read_into(pixels, components=2, dtype="f4")
+                depth[shot.place] = np.where(pixels[..., 0] > 0, pixels[..., 0], np.inf)
+                for car, found in enumerate(find_objects(pixels[..., 1].astype(np.int32))):
+                    if found:
+                        boxes[shot.place][car] = found[1].start, found[0].start, found[1].stop, found[0].stop
+        return Truth(depth, boxes)
+
+    def _shots(self, scenario: Scenario) -> Iterator[Shot]:
+        """What each camera can see. Without a GPU, the cost of a frame follows the triangles that are sent."""
+        (focal_x, _, centre_x), (_, focal_y, centre_y), _ = scenario.intrinsics
+        width, height = scenario.width, scenario.height
+        # Image rows run along OpenGL's y, so that they are read back top row first.
+        clip_from_camera = np.array(
+            [
+                [2 * focal_x / width, 0, 2 * centre_x / width - 1, 0],
+                [0, 2 * focal_y / height, 2 * centre_y / height - 1, 0],
+                [0, 0, (FAR + NEAR) / (FAR - NEAR), -2 * FAR * NEAR / (FAR - NEAR)],
+                [0, 0, 1, 0],
+            ]
+        )
+        half_angle = np.arctan(max(centre_x, width - centre_x) / focal_x)
+
+        def in_view(centres: np.ndarray, radii: np.ndarray | float, world_from_camera: np.ndarray) -> np.ndarray:
+            right, ahead = ((centres - world_from_camera[:3, 3]) @ world_from_camera[:3, [0, 2]]).T
+            return np.asarray(np.abs(right) * np.cos(half_angle) - ahead * np.sin(half_angle) < radii)
+
+        cars = [
+            np.stack([placed(car_mesh(car), pose) for pose in scenario.world_from_car[:, index]])
+            for index, car in enumerate(scenario.cars)
+        ]
+        for vehicle, cameras in enumerate(scenario.world_from_camera.swapaxes(0, 1)):
+            # One choice of detail for the whole drive keeps things from popping into view.
+            large = self._large_enough(cameras[:: max(1, len(cameras) // 4), 1, :3, 3], focal_x)
+            town, centres, radii = self.mesh[large], self.centres[large], self.radii[large]
+            for time, view in np.ndindex(cameras.shape[:2]):
+                camera = cameras[time, view]
+                others = np.flatnonzero(in_view(scenario.world_from_car[time, :, :3, 3], 3.5, camera))
+                yield Shot(
+                    (vehicle, view, time),
+                    town[in_view(centres, radii, camera)],
+                    {int(car): cars[car][time] for car in others if car != vehicle},
+                    {
+                        "clip_from_world": tuple((clip_from_camera @ np.linalg.inv(camera)).T.ravel()),
+                        "eye": tuple(camera[:3, 3]),
+                        "axis": tuple(camera[:3, 2]),
+                    },
+                )
+
+    def _large_enough(self, eyes: Float[np.ndarray, "eye 3"], focal: float) -> Int[np.ndarray, " triangle"]:
+        """The town's triangles that face one of the eyes and cover part of a pixel, in the order to draw them."""
+        toward_eye = eyes[:, None].astype(np.float32) - self.centres
+        distance = np.maximum(np.sqrt(np.einsum("etc,etc->et", toward_eye, toward_eye)) - self.radii, 1)
+        pixels = np.einsum("etc,tc->et", toward_eye, self.areas) * focal**2 / distance**3
+        large = np.flatnonzero(pixels.max(axis=0) > SMALLEST_TRIANGLE)
+        # Near things first and the lowest ground last, so that hidden pixels are not shaded.
+        order = np.where(self.mesh[large, 0, 5] > 0.9, 1e4 - 1e2 * self.centres[large, 2], distance[:, large].min(axis=0))
+        return large[np.argsort(order, kind="stable")]
+
+    def _draw(self, array: moderngl.VertexArray, mesh: Float[np.ndarray, "triangle 3 13"]) -> None:
+        self.gl.enable(moderngl.DEPTH_TEST | moderngl.CULL_FACE)
+        self.gl.front_face = "cw"  # the image is drawn upside down
+        self.vertices.orphan(max(mesh.nbytes, 4))
+        self.vertices.write(mesh)
+        array.render(vertices=3 * len(mesh))
+
+    @staticmethod
+    def _set(uniforms: dict[str, Any], *programs: moderngl.Program) -> None:
+        for program in programs:
+            for name in uniforms.keys() & set(program):
+                program[name] = uniforms[name]
+
+    @contextmanager
+    def _objects(self) -> Iterator[Any]:
+        """Make this context current, and give a function that marks OpenGL objects for release."""
+        with self.gl, ExitStack() as stack:
+
+            def own(created: Any) -> Any:
+                stack.callback(created.release)
+                return created
+
+            yield own

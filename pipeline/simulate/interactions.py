@@ -1,0 +1,112 @@
+"""A.1's filters and its six interaction modes, for many pairs of drives at a time."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from codrive.pipeline.params.simulation import Filters, Mode, Rig
+from codrive.pipeline.simulate.lanes import wrap
+from codrive.pipeline.simulate.routes import boxes_overlap, seen_from
+
+PAPER_FRAMES = 81
+ALIGNED, TURN, OPPOSED = np.radians([25, 35, 150])
+CROSSING = np.radians([50, 130])
+
+
+def scaled(frames_of_81: int, frames: int) -> int:
+    return math.ceil(frames_of_81 * frames / PAPER_FRAMES)
+
+
+def distances_pass(distance: Float[np.ndarray, "*pair time"], filters: Filters) -> Bool[np.ndarray, "*pair"]:
+    closest = distance.min(axis=-1)
+    passed = (closest >= filters.min_distance) & (closest <= filters.max_distance)
+    for metres, count in filters.frames_within.items():
+        passed &= (distance <= metres).sum(axis=-1) >= scaled(count, distance.shape[-1])
+    return np.asarray(passed)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    a: Float[np.ndarray, "pair time xyz_yaw"]
+    b: Float[np.ndarray, "pair time xyz_yaw"]
+
+    @cached_property
+    def distance(self) -> Float[np.ndarray, "pair time"]:
+        """Equation 10."""
+        return np.asarray(np.linalg.norm(self.a[..., :3] - self.b[..., :3], axis=-1))
+
+    @cached_property
+    def heading_gap(self) -> Float[np.ndarray, "pair time"]:
+        """Equation 11."""
+        return np.abs(wrap(self.a[..., 3] - self.b[..., 3]))
+
+    @cached_property
+    def gap_when_closest(self) -> Float[np.ndarray, " pair"]:
+        return np.asarray(self.heading_gap[np.arange(len(self.a)), self.distance.argmin(axis=1)])
+
+    @cached_property
+    def turn(self) -> Float[np.ndarray, " pair"]:
+        return np.asarray(np.maximum(np.ptp(self.a[..., 3], axis=1), np.ptp(self.b[..., 3], axis=1)))
+
+    @cached_property
+    def offsets(self) -> Float[np.ndarray, "observer ahead_left pair time"]:
+        return np.array([seen_from(self.a, self.b), seen_from(self.b, self.a)])
+
+    @cached_property
+    def lane_gap(self) -> Float[np.ndarray, "pair time"]:
+        """The sideways distance across the mean heading, which is zero along one lane, on a bend too."""
+        return np.asarray(np.abs(self.offsets[0, 1] - self.offsets[1, 1]) / 2)
+
+    @cached_property
+    def modes(self) -> np.ndarray:
+        """Each pair's mode, or an empty string. The first rule that holds decides."""
+        mean_gap = self.heading_gap.mean(axis=1)
+        aligned = mean_gap < ALIGNED
+        joins_lane = (self.lane_gap[:, 0] - self.lane_gap[:, -1] > 1.8) & (self.turn < TURN)
+        closes_in = self.distance[:, -1] < 0.6 * self.distance[:, 0]
+        in_line = self.lane_gap.mean(axis=1) < 0.7 * self.distance.mean(axis=1)
+        one_lane = self.lane_gap.max(axis=1) < 1.5
+        # With a pass in the next lane allowed, only the same lane is following.
+        far_lanes = self.lane_gap.min(axis=1) > 7.5
+        rules: dict[Mode, np.ndarray] = {
+            "turning": self.turn >= TURN,
+            "oncoming": mean_gap > OPPOSED,
+            "crossing": (self.gap_when_closest > CROSSING[0]) & (self.gap_when_closest < CROSSING[1]),
+            "merging": aligned & ~one_lane & (joins_lane | (closes_in & far_lanes)),
+            "following": aligned & (one_lane | (in_line & far_lanes)),
+            "parallel": aligned,
+        }
+        return np.select(list(rules.values()), list(rules), default="")
+
+    def frames_seen(self, rig: Rig, filters: Filters) -> Float[np.ndarray, "observer pair"]:
+        """Frames in which the other car lies in one of the observer's three viewing sectors."""
+        bearing = np.degrees(np.abs(np.arctan2(self.offsets[:, 1], self.offsets[:, 0])))
+        off_axis = np.minimum(bearing, np.abs(bearing - rig.side_yaw))
+        return np.asarray(((off_axis <= rig.field_of_view / 2) & (self.distance <= filters.visible_distance)).sum(-1))
+
+    def valid(self, rig: Rig, filters: Filters) -> Bool[np.ndarray, " pair"]:
+        frames = self.a.shape[1]
+        seen = self.frames_seen(rig, filters)
+        each_sees = seen.min(axis=0) >= scaled(filters.frames_seen_by_each, frames)
+        if not filters.leader_must_see:
+            each_sees |= np.isin(self.modes, ["following", "merging"])
+        one_sees = seen.max(axis=0) >= scaled(filters.frames_seen_by_one, frames)
+        collide = boxes_overlap(self.a, self.b).any(axis=1)
+        return np.asarray(distances_pass(self.distance, filters) & one_sees & each_sees & ~collide)
+
+    def score(self, mode: Mode, rig: Rig, filters: Filters) -> Float[np.ndarray, " pair"]:
+        """How well each pair shows the mode, and how near and visible the cars are. Each term is about 0 to 1."""
+        mean_gap = self.heading_gap.mean(axis=1)
+        match = {
+            "crossing": np.sin(self.gap_when_closest),
+            "following": -mean_gap / ALIGNED - self.lane_gap.mean(axis=1) / 10,
+            "oncoming": (mean_gap - OPPOSED) / (np.pi - OPPOSED),
+            "turning": np.minimum(self.turn / (np.pi / 2), 1),
+            "merging": 1 - self.distance[:, -1] / self.distance[:, 0] - self.lane_gap[:, -1] / 10,
+            "parallel": -mean_gap / ALIGNED,
+        }[mode]
+        near = 1 - np.maximum(self.distance.min(axis=1), 10) / filters.max_distance
+        return np.asarray(match + near + self.frames_seen(rig, filters).mean(axis=0) / self.a.shape[1])

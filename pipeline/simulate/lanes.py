@@ -1,0 +1,74 @@
+"""The plain lane graph that planning and scenery are built on, whatever map it came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy.spatial import KDTree
+
+SPACING = 1.0  # metres between a lane's points, at most
+NONE = -1
+
+
+@dataclass
+class Lane:
+    """A centre line in driving order. The other lanes are named by their place in the list of lanes."""
+
+    points: Float[np.ndarray, "point 3"]
+    width: float
+    in_junction: bool = False
+    successors: list[int] = field(default_factory=list)
+    left: int = NONE  # neighbours run in the same direction
+    right: int = NONE
+
+
+def arc_length(points: Float[np.ndarray, "*line point 3"]) -> Float[np.ndarray, "*line point"]:
+    steps = np.linalg.norm(np.diff(points, axis=-2, prepend=points[..., :1, :]), axis=-1)
+    return np.cumsum(steps, axis=-1)
+
+
+def resample(points: Float[np.ndarray, "point 3"], spacing: float) -> Float[np.ndarray, "even 3"]:
+    travelled = arc_length(points)
+    stations = np.linspace(0, travelled[-1], max(2, int(np.ceil(travelled[-1] / spacing)) + 1))
+    return np.stack([np.interp(stations, travelled, axis) for axis in points.T], axis=-1)
+
+
+def headings(points: Float[np.ndarray, "*line point 3"]) -> Float[np.ndarray, "*line point"]:
+    direction = np.gradient(points, axis=-2)
+    return np.asarray(np.arctan2(direction[..., 1], direction[..., 0]))
+
+
+def leftward(heading: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape 3"]:
+    return np.stack([-np.sin(heading), np.cos(heading), np.zeros_like(heading)], axis=-1)
+
+
+def wrap(angle: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+    return angle - 2 * np.pi * np.round(angle / (2 * np.pi))
+
+
+class LaneGraph:
+    """Lanes as one table of points, so that hundreds of routes advance in one array operation."""
+
+    def __init__(self, lanes: Sequence[Lane]) -> None:
+        self.lanes = lanes
+        lines = [resample(lane.points, SPACING) for lane in lanes]
+        lane_headings = [headings(line) for line in lines]
+        # A lane's last point is its successors' first, and is left to them.
+        counts = np.array([len(line) - 1 for line in lines])
+        starts = np.concatenate([[0], np.cumsum(counts)])
+        self.points: Float[np.ndarray, "point 3"] = np.concatenate([line[:-1] for line in lines])
+        self.heading: Float[np.ndarray, " point"] = np.concatenate([heading[:-1] for heading in lane_headings])
+        self.width: Float[np.ndarray, " point"] = np.repeat([lane.width for lane in lanes], counts)
+        self.in_junction: Bool[np.ndarray, " point"] = np.repeat([lane.in_junction for lane in lanes], counts)
+        self.turns: Bool[np.ndarray, " point"] = np.repeat([abs(wrap(h[-1] - h[0])) > 0.6 for h in lane_headings], counts)
+        self.has_neighbour: Bool[np.ndarray, "point left_right"] = np.repeat(
+            [(lane.left != NONE, lane.right != NONE) for lane in lanes], counts, axis=0
+        )
+        branches = max(1, *(len(lane.successors) for lane in lanes))
+        self.successors: Int[np.ndarray, "point branch"] = np.full((len(self.points), branches), NONE)
+        self.successors[:, 0] = np.arange(len(self.points)) + 1
+        for lane, end in zip(lanes, starts[1:] - 1, strict=True):
+            self.successors[end] = NONE
+            self.successors[end, : len(lane.successors)] = starts[lane.successors]
+        self.tree = KDTree(self.points[:, :2])

@@ -1,0 +1,63 @@
+"""What is to be filmed, and the interface of whatever films it."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from codrive.pipeline.params.simulation import Style
+from codrive.pipeline.simulate.lanes import LaneGraph
+
+WEATHERS = {
+    "ClearNoon": "clear noon",
+    "CloudyNoon": "cloudy noon",
+    "WetNoon": "wet noon",
+    "WetCloudyNoon": "wet cloudy noon",
+    "SoftRainNoon": "light rain at noon",
+    "MidRainyNoon": "steady rain at noon",
+    "HardRainNoon": "heavy rain at noon",
+    "ClearSunset": "clear sunset",
+    "CloudySunset": "cloudy sunset",
+    "WetSunset": "wet sunset",
+    "SoftRainSunset": "light rain at sunset",
+}
+CAR_KINDS = ("sedan", "hatchback", "van", "pickup")
+WARM = {"red": (205, 28, 24), "orange": (240, 115, 15), "yellow": (240, 200, 20), "pink": (225, 60, 110)}
+COOL = {"blue": (25, 70, 215), "teal": (10, 160, 165), "green": (25, 160, 70), "violet": (105, 60, 205)}
+NEUTRAL = {"white": (228, 228, 225), "silver": (165, 168, 172), "grey": (95, 97, 102), "black": (30, 30, 33)}
+PAINTS = WARM | COOL | NEUTRAL
+
+
+@dataclass(frozen=True)
+class Car:
+    kind: str
+    paint: str
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """The focal vehicles, which carry the cameras, come first among the cars."""
+
+    weather: str
+    cars: tuple[Car, ...]
+    world_from_car: Float[np.ndarray, "time car 4 4"]
+    world_from_camera: Float[np.ndarray, "time vehicle view 4 4"]
+    intrinsics: Float[np.ndarray, "3 3"]
+    height: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Truth:
+    depth: Float[np.ndarray, "vehicle view time height width"]  # metres along the optical axis; inf for the sky
+    boxes: Float[np.ndarray, "vehicle view time car left_top_right_bottom"]  # of visible pixels; NaN if there are none
+
+
+class Simulator(Protocol):
+    def load(self, town: str, style: Style) -> LaneGraph:
+        """Make this the town that is filmed, and return its lanes."""
+
+    def film(self, scenario: Scenario) -> UInt8[np.ndarray, "vehicle view time height width 3"]: ...
+
+    def truth(self, scenario: Scenario) -> Truth: ...
