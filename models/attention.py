@@ -50,7 +50,9 @@ class CoDriveAttention:
             keys, values = _gather(keys, text_key, plan.rigs_together), _gather(values, text_value, plan.rigs_together)
             return _attend_unpadded(queries, keys, values, text_key.shape[1], plan.condition_lengths)
 
-        joint = attend(torch.cat([_rotate(query, image_rotary_emb), text_query], 1), _rotate(key, image_rotary_emb), value)
+        joint = attend(
+            torch.cat([_rotate(query, image_rotary_emb), text_query], 1), _rotate(key, image_rotary_emb), value
+        )
         video, text = joint.flatten(2).split([query.shape[1], text_query.shape[1]], dim=1)
         video = attn.to_out[0](video)
         if (cameras := plan.cameras) is not None:

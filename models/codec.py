@@ -28,7 +28,11 @@ class PatchCodec(ModelMixin, ConfigMixin):
         scaling_factor: float = 1.0,
     ) -> None:
         super().__init__()
-        self.block = {"pt": temporal_compression_ratio, "ph": spatial_compression_ratio, "pw": spatial_compression_ratio}
+        self.block = {
+            "pt": temporal_compression_ratio,
+            "ph": spatial_compression_ratio,
+            "pw": spatial_compression_ratio,
+        }
         pixels = 3 * temporal_compression_ratio * spatial_compression_ratio**2
         self.encoder = nn.Linear(pixels, latent_channels)
         self.decoder = nn.Linear(9 * latent_channels, pixels)

@@ -1,1 +1,113 @@
-class CoDrivePipeline: ...
+"""Generation: first frames, cameras and a prompt in, a video for every camera out."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from diffusers import DiffusionPipeline, FlowMatchEulerDiscreteScheduler, ModelMixin
+from diffusers.utils.torch_utils import randn_tensor
+from jaxtyping import UInt8
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from codrive.models.cameras import Cameras
+from codrive.models.depth import DepthNet
+from codrive.models.encoders import EncodersMixin, Frames, to_pixels
+from codrive.models.flow import Conditions, Latents, velocity
+from codrive.models.transformer import CoDriveTransformer
+
+
+class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
+    """`steps` and `guidance` are the sampler's defaults, and are saved with the weights."""
+
+    # Before training there are only the encoders.
+    _optional_components = ["depth", "transformer"]  # noqa: RUF012
+
+    def __init__(
+        self,
+        vae: ModelMixin,
+        text_encoder: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        scheduler: FlowMatchEulerDiscreteScheduler,
+        transformer: CoDriveTransformer | None = None,
+        depth: DepthNet | None = None,
+        steps: int = 50,
+        guidance: float = 6.0,
+    ) -> None:
+        super().__init__()
+        self.register_modules(
+            vae=vae,
+            text_encoder=text_encoder,
+            tokenizer=tokenizer,
+            scheduler=scheduler,
+            transformer=transformer,
+            depth=depth,
+        )
+        self.register_to_config(steps=steps, guidance=guidance)
+
+    def __call__(
+        self,
+        first_frames: UInt8[np.ndarray, "vehicle view height width 3"],
+        cameras: Cameras,
+        prompt: str = "",
+        steps: int | None = None,
+        guidance: float | None = None,
+        generator: torch.Generator | None = None,
+    ) -> Frames:
+        """Generate one frame per pose in `cameras`, which must be 4k+1, for every vehicle and view."""
+        first_frames = np.asarray(first_frames)
+        self._check(first_frames, cameras)
+        conditions = self.conditions(to_pixels(first_frames[:, :, None], self.device), cameras, prompt)
+        latent_frames = cameras.every(self.time_stride).world_from_camera.shape[1]
+        return self.decode_video(self.sample(conditions, latent_frames, steps, guidance, generator)[0])
+
+    @torch.no_grad()
+    def sample(
+        self,
+        conditions: Conditions,
+        latent_frames: int,
+        steps: int | None = None,
+        guidance: float | None = None,
+        generator: torch.Generator | None = None,
+    ) -> Latents:
+        """Euler steps, guided against the empty prompt with the first frames and the cameras kept."""
+        steps = self.config["steps"] if steps is None else steps
+        guidance = self.config["guidance"] if guidance is None else guidance
+        if isinstance(conditions.cameras, Cameras):
+            conditions = replace(conditions, cameras=self.transformer.prepare_cameras(conditions.cameras))
+        unprompted = None
+        if guidance != 1:
+            empty = self.encode_text("")[None]
+            unprompted = replace(conditions, text=empty, text_mask=conditions.text_mask.new_ones(empty.shape[:2]))
+
+        first = conditions.first
+        latents = randn_tensor((*first.shape[:4], latent_frames, *first.shape[5:]), generator, first.device)
+        self.scheduler.set_timesteps(sigmas=np.linspace(1, 0, steps + 1)[:-1], device=first.device)
+        half_precision = self.transformer.dtype != torch.float32
+        for timestep in self.progress_bar(self.scheduler.timesteps):
+            time = timestep[None] / 1000
+            with torch.autocast(first.device.type, self.transformer.dtype if half_precision else None, half_precision):
+                direction = velocity(self.transformer, latents, time, conditions).float()
+                if unprompted is not None:
+                    direction = velocity(self.transformer, latents, time, unprompted).float().lerp(direction, guidance)
+            latents = self.scheduler.step(direction, timestep, latents, return_dict=False)[0]
+        return latents
+
+    def _check(self, first_frames: np.ndarray, cameras: Cameras) -> None:
+        if first_frames.ndim != 5 or first_frames.shape[-1] != 3 or first_frames.dtype != np.uint8:
+            raise ValueError(
+                f"first_frames must be uint8 [vehicle, view, height, width, 3], not {first_frames.dtype} {first_frames.shape}"
+            )
+        scenes, frames, *rig = cameras.world_from_camera.shape[:4]
+        if scenes != 1 or tuple(rig) != first_frames.shape[:2]:
+            raise ValueError(
+                f"cameras must be one scene of {first_frames.shape[:2]} vehicles and views, like first_frames"
+            )
+        if (frames - 1) % self.time_stride:
+            raise ValueError(f"cameras hold {frames} poses, and the codec needs {self.time_stride}k+1")
+        multiple = self.vae.config.spatial_compression_ratio * self.transformer.backbone_config.patch_size
+        if first_frames.shape[2] % multiple or first_frames.shape[3] % multiple:
+            raise ValueError(
+                f"the images are {first_frames.shape[2:4]}; height and width must be multiples of {multiple}"
+            )
+        if not (cameras.world_from_camera.isfinite().all() and cameras.intrinsics.isfinite().all()):
+            raise ValueError("the cameras hold NaN or infinite values")

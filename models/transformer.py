@@ -8,6 +8,7 @@ from diffusers.configuration_utils import ConfigMixin, register_to_config
 from diffusers.loaders import PeftAdapterMixin
 from diffusers.models.modeling_outputs import Transformer2DModelOutput
 from diffusers.models.modeling_utils import ModelMixin
+from diffusers.models.transformers.transformer_hunyuan_video15 import HunyuanVideo15PatchEmbed
 from einops import rearrange, repeat
 from jaxtyping import Complex, Float
 from torch import Tensor, nn
@@ -15,7 +16,8 @@ from torch import Tensor, nn
 from codrive.models.attention import AttentionPlan, CoDriveAttention
 from codrive.models.cameras import Cameras, CameraTransforms, camera_transforms
 from codrive.models.conditions import embed_conditions
-from codrive.models.scratch import ScratchAids
+from codrive.models.reprojection import MASKS
+from codrive.models.scratch import ScratchAids, zeroed
 
 FORMAT_VERSION = 1
 
@@ -29,6 +31,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         geometry: the camera branch's reference frame: one for the scene, one per vehicle, or no branch.
         translation_scale: metres per unit of translation in the camera branch.
         rope_width: whether RoPE's width index runs across the wide latent or restarts in each view.
+        reprojection: take the first frames, reprojected into each commanded camera, as a further condition.
         scratch_aids: add the two small modules that speed up training from scratch.
     """
 
@@ -44,6 +47,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         geometry: Literal["shared", "per_vehicle", "none"] = "shared",
         translation_scale: float = 40.0,
         rope_width: Literal["wide", "per_view"] = "wide",
+        reprojection: bool = False,
         scratch_aids: bool = False,
         format_version: int = FORMAT_VERSION,
     ) -> None:
@@ -60,9 +64,12 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         for block in self.transformer_blocks:
             block.attn.set_processor(CoDriveAttention())
             if geometry != "none":
-                block.attn.to_camera_out = nn.Linear(width, width)
-                nn.init.zeros_(block.attn.to_camera_out.weight)
-                nn.init.zeros_(block.attn.to_camera_out.bias)
+                block.attn.to_camera_out = zeroed(nn.Linear(width, width))
+        if reprojection:
+            patch = stock.x_embedder.proj.kernel_size
+            self.reprojection_embedder = zeroed(
+                HunyuanVideo15PatchEmbed(patch, stock.config.out_channels + MASKS, width)
+            )
         self.aids = ScratchAids(width, stock.config.out_channels) if scratch_aids else None
         self.gradient_checkpointing = False
 
@@ -74,15 +81,35 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         added = {
             name: torch.zeros(weight.shape, dtype=stock.dtype, device=stock.device)
             for name, weight in model.state_dict().items()
-            if ".to_camera_out." in name
+            if ".to_camera_out." in name or name.startswith("reprojection_embedder.")
         }
         model.load_state_dict(stock.state_dict() | added, assign=True)
         model.train(stock.training)
         return model
 
+    @classmethod
+    def from_scratch(cls, backbone: dict[str, Any], latent_spread: float, **options: Any) -> Self:
+        """A new model in which every block starts as the identity."""
+        model = cls(backbone, scratch_aids=True, **options)
+        with torch.no_grad():
+            for block in model.transformer_blocks:
+                for module in (block.attn.to_out, block.attn.to_add_out, block.ff.net[-1], block.ff_context.net[-1]):
+                    zeroed(module)
+                # Gates start open: behind a closed one, a projection that is zero would get no gradient.
+                for norm in (block.norm1, block.norm1_context):
+                    zeroed(norm).linear.bias.view(6, -1)[[2, 5]] = 1
+            zeroed(model.norm_out)
+            zeroed(model.proj_out)
+            model.cond_type_embed.weight.mul_(0.1)
+            assert model.aids is not None
+            model.aids.scale.fill_(latent_spread)
+        return model
+
     def is_global(self, block: int) -> bool:
         every = self.config["global_every"]
-        return bool({"local": False, "global": True, "interleaved": block % every == every - 1}[self.config["attention"]])
+        return bool(
+            {"local": False, "global": True, "interleaved": block % every == every - 1}[self.config["attention"]]
+        )
 
     def prepare_cameras(self, cameras: Cameras) -> CameraTransforms | None:
         """The camera branch's matrices, from one pose per latent frame. A sampler calls this once for all its steps."""
@@ -110,6 +137,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         return_dict: bool = True,
         *,
         cameras: Cameras | CameraTransforms | None = None,
+        reprojected: Float[Tensor, "batch channel_and_masks time height wide"] | None = None,
         vehicles: int | None = None,
         views: int | None = None,
     ) -> tuple[Tensor] | Transformer2DModelOutput:
@@ -127,8 +155,14 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         if cameras is not None and len(cameras.query) != batch * grid["t"] * grid["n"] * grid["m"]:
             raise ValueError(f"cameras must hold one pose per sample, view and latent frame ({batch} x {frames} here)")
 
+        inputs = [hidden_states] if reprojected is None else [hidden_states, reprojected]
+        if self.aids is not None:
+            inputs = self.aids.normalised(inputs, timestep)
+        video = self.x_embedder(inputs[0])
+        if reprojected is not None:
+            video = video + self.reprojection_embedder(inputs[1])
         # Tokens are ordered by image, not as in equation 16: attention ignores the order, and images stay contiguous.
-        video = rearrange(self.x_embedder(hidden_states), "b (t h n m w) c -> (b n) (t m h w) c", **grid)
+        video = rearrange(video, "b (t h n m w) c -> (b n) (t m h w) c", **grid)
         if self.aids is not None:
             video = self.aids.add_positions(video, grid["h"], wide // (grid["n"] * grid["m"] * patch))
         conditions, lengths = embed_conditions(
@@ -157,7 +191,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
             pw=patch,
         )
         if self.aids is not None:
-            sample = self.aids.velocity(sample, hidden_states, timestep)
+            sample = self.aids.velocity(sample, hidden_states, reprojected, timestep)
         return Transformer2DModelOutput(sample=sample) if return_dict else (sample,)
 
     def _turns(self, latents: Tensor, grid: dict[str, int]) -> Complex[Tensor, "rig video 1 pair"]:

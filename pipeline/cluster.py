@@ -26,7 +26,9 @@ def connected_ray(cpus: int, gpus: int = 0) -> Iterator[Any]:
         # Ray waits for ever for resources that do not exist.
         for resource, wanted in (("CPU", cpus), ("GPU", gpus)):
             if (found := int(ray.cluster_resources().get(resource, 0))) < wanted:  # type: ignore[no-untyped-call]
-                raise UserError(f"{wanted} workers need a {resource} each, and Ray has {found}. Ask for fewer in `runtime`.")
+                raise UserError(
+                    f"{wanted} workers need a {resource} each, and Ray has {found}. Ask for fewer in `runtime`."
+                )
         yield ray
     finally:
         ray.shutdown()

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -25,4 +26,28 @@ def file_hash(path: Path) -> str:
 
 
 def tree_hashes(folder: Path) -> dict[str, str]:
-    return {path.relative_to(folder).as_posix(): file_hash(path) for path in sorted(folder.rglob("*")) if path.is_file()}
+    return {
+        path.relative_to(folder).as_posix(): file_hash(path) for path in sorted(folder.rglob("*")) if path.is_file()
+    }
+
+
+def visible_files(root: Path) -> list[Path]:
+    """All files below `root`, through links too, but not hidden ones such as macOS's `._` copies."""
+    files, seen = [], set()
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        files += [Path(folder, name) for name in sorted(names) if not name.startswith(".")]
+    return files
+
+
+def file_stamps(files: Iterable[Path], root: Path) -> str:
+    """Changes when a file does, without reading any: raw data runs to terabytes."""
+    stamps = hashlib.sha256()
+    for path in files:
+        status = path.stat() if path.exists() else path.lstat()
+        stamps.update(os.fsencode(f"{os.path.relpath(path, root)} {status.st_size} {status.st_mtime_ns}\n"))
+    return stamps.hexdigest()[:16]

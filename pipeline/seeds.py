@@ -4,11 +4,12 @@ import hashlib
 import json
 
 import numpy as np
+from pydantic_core import to_jsonable_python
 
 
 def digest(*parts: object) -> str:
-    """A short, stable hash of JSON-like values."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:15]
+    """A short, stable hash of plain values, dataclasses and parameters."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=to_jsonable_python).encode()).hexdigest()[:15]
 
 
 def seed_of(*parts: object) -> int:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from pydantic_core import to_jsonable_python
-
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.progress import Progress, say
 from codrive.pipeline.seeds import digest
@@ -33,7 +31,7 @@ class Publisher(Generic[Unit]):
             result = Path(scratch, "result")
             result.mkdir()
             worker(unit, result)
-            for path in result.iterdir():
+            for path in filter(Path.is_file, result.rglob("*")):
                 with path.open("rb") as file:
                     os.fsync(file.fileno())
             result.rename(folder)
@@ -41,22 +39,29 @@ class Publisher(Generic[Unit]):
 
 
 def run_units(
-    title: str, units: Mapping[str, Unit], make_worker: Callable[[], Worker[Unit]], store: Path, key: str, workers: int = 1
+    title: str,
+    units: Mapping[str, Unit],
+    make_worker: Callable[[], Worker[Unit]],
+    store: Path,
+    key: str,
+    workers: int = 1,
+    gpus: bool = False,
 ) -> dict[str, Path]:
     """Return each unit's result folder, doing only those that `store` does not hold yet.
 
     A result is kept under a hash of the unit and of `key`, which must cover everything else that decides it.
+    Zero workers means one for each core.
     """
     store = store.absolute()
     store.mkdir(parents=True, exist_ok=True)
-    folders = {name: store / digest(key, name, to_jsonable_python(unit)) for name, unit in units.items()}
+    folders = {name: store / digest(key, name, unit) for name, unit in units.items()}
     todo = {name: (units[name], folder) for name, folder in folders.items() if not folder.exists()}
     if len(todo) < len(units):
         say(f"{title}: {len(units) - len(todo)} of {len(units)} already done")
     if todo:
-        workers = min(workers, len(todo))
+        workers = min(workers or os.cpu_count() or 1, len(todo))
         with Progress(title, len(todo)) as progress:
-            for _ in _on_ray(todo, make_worker, workers) if workers > 1 else _in_process(todo, make_worker):
+            for _ in _on_ray(todo, make_worker, workers, gpus) if workers > 1 else _in_process(todo, make_worker):
                 progress.advance()
     # Only now: a run that was started with a mistyped setting and stopped has then cost nothing.
     for stale in set(store.iterdir()) - set(folders.values()):
@@ -82,11 +87,13 @@ def _in_process(todo: dict[str, tuple[Unit, Path]], make_worker: Callable[[], Wo
         yield name
 
 
-def _on_ray(todo: dict[str, tuple[Unit, Path]], make_worker: Callable[[], Worker[Unit]], workers: int) -> Iterator[str]:
+def _on_ray(
+    todo: dict[str, tuple[Unit, Path]], make_worker: Callable[[], Worker[Unit]], workers: int, gpus: bool
+) -> Iterator[str]:
     from codrive.pipeline.cluster import connected_ray
 
-    with connected_ray(workers) as ray:
-        spawn = ray.remote(num_cpus=1, max_restarts=-1)(Publisher).remote
+    with connected_ray(workers, workers * gpus) as ray:
+        spawn = ray.remote(num_cpus=1, num_gpus=int(gpus))(Publisher).remote
         idle = [spawn(make_worker) for _ in range(workers)]
         waiting = [(name, 1) for name in reversed(todo)]
         running = {}

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float64, UInt8
+from jaxtyping import Float, Float64, Int, UInt8
 from pydantic import BaseModel, ConfigDict
 
-from codrive.pipeline.clips.video import RATE, decode_video
+from codrive.pipeline.clips.video import RATE, decode_video, encode_video
 from codrive.pipeline.errors import UserError
 
 FORMAT_VERSION = 1
 VIEWS = ("left", "center", "right")
+FORWARD_LEFT_UP_FROM_CAMERA = np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]])
 
 
 def vehicle_names(count: int) -> tuple[str, ...]:
@@ -54,11 +55,34 @@ class Calibration:
 
 
 @dataclass(frozen=True)
+class Truth:
+    """What only a simulator knows, at some of the frames."""
+
+    frames: Int[np.ndarray, " time"]
+    depth: Float[np.ndarray, "vehicle view time height width"]  # metres along the optical axis; inf for the sky
+    boxes: Float[np.ndarray, "vehicle view time car left_top_right_bottom"]  # of visible pixels; NaN if there are none
+
+
+@dataclass(frozen=True)
 class Clip:
     id: str
     meta: Meta
     videos: Mapping[str, bytes]
     calibration: Calibration | None
+    truth: Truth | None = None
+
+    @classmethod
+    def from_frames(
+        cls,
+        id: str,
+        meta: Meta,
+        frames: UInt8[np.ndarray, "vehicle view time height width 3"],
+        crf: int,
+        calibration: Calibration | None,
+        truth: Truth | None = None,
+    ) -> Self:
+        videos = [encode_video(video, crf) for vehicle in frames for video in vehicle]
+        return cls(id, meta, dict(zip(meta.cameras, videos, strict=True)), calibration, truth)
 
     def frames(self) -> UInt8[np.ndarray, "vehicle view time height width 3"]:
         videos = np.stack([decode_video(self.videos[camera]) for camera in self.meta.cameras])
@@ -67,10 +91,11 @@ class Clip:
     def to_sample(self) -> dict[str, Any]:
         sample = {"__key__": self.id, "meta.json": self.meta.model_dump_json().encode()}
         sample |= {f"{camera}.mp4": video for camera, video in self.videos.items()}
-        if self.calibration:
-            arrays = io.BytesIO()
-            np.savez(arrays, **vars(self.calibration))
-            sample["cameras.npz"] = arrays.getvalue()
+        for member, arrays in (("cameras.npz", self.calibration), ("truth.npz", self.truth)):
+            if arrays:
+                archive = io.BytesIO()
+                np.savez_compressed(archive, **vars(arrays))
+                sample[member] = archive.getvalue()
         return sample
 
     @classmethod
@@ -79,4 +104,6 @@ class Clip:
         check_version(fields["format_version"], f"clip {sample['__key__']}")
         meta = Meta.model_validate(fields)
         calibration = Calibration(**np.load(io.BytesIO(sample["cameras.npz"]))) if "cameras.npz" in sample else None
-        return cls(sample["__key__"], meta, {camera: sample[f"{camera}.mp4"] for camera in meta.cameras}, calibration)
+        truth = Truth(**np.load(io.BytesIO(sample["truth.npz"]))) if "truth.npz" in sample else None
+        videos = {camera: sample[f"{camera}.mp4"] for camera in meta.cameras}
+        return cls(sample["__key__"], meta, videos, calibration, truth)

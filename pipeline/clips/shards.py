@@ -37,21 +37,6 @@ SCHEMA = pa.schema(
 Row = dict[str, Any]
 
 
-def write_samples(path: Path, samples: Iterable[Mapping[str, Any]]) -> list[tuple[int, int]]:
-    """Write one shard, with the same bytes for the same samples. Returns each sample's offset and size."""
-    # webdataset imports torch, which costs a simulator worker seconds and half a gigabyte.
-    spans = []
-    with tarfile.open(path, "w") as shard:
-        for sample in samples:
-            start = shard.offset
-            for suffix in sorted(sample.keys() - {"__key__"}):
-                member = tarfile.TarInfo(f"{sample['__key__']}.{suffix}")
-                member.size = len(sample[suffix])
-                shard.addfile(member, io.BytesIO(sample[suffix]))
-            spans.append((start, shard.offset - start))
-    return spans
-
-
 def read_sample(path: Path, offset: int, size: int) -> dict[str, Any]:
     with path.open("rb") as file:
         file.seek(offset)
@@ -66,23 +51,32 @@ def read_sample(path: Path, offset: int, size: int) -> dict[str, Any]:
     return sample
 
 
-def write_shard(folder: Path, name: str, clips: Iterable[Clip]) -> None:
-    """Make `folder` a set of clips with one shard, or with none if there are no clips."""
-    rows: list[Row] = []
-
-    def samples() -> Iterator[Mapping[str, Any]]:
-        for clip in clips:
-            counts = {"vehicles": len(clip.meta.vehicles), "views": len(clip.meta.views)}
-            rows.append(clip.meta.model_dump() | counts | {"id": clip.id, "posed": clip.calibration is not None})
-            yield clip.to_sample()
-
-    shard = folder / f"{name}.tar"
-    spans = write_samples(shard, samples())
-    place = {"shard": shard.name, "shard_hash": file_hash(shard)}
-    rows = [row | place | {"offset": offset, "size": size} for row, (offset, size) in zip(rows, spans, strict=True)]
-    pq.write_table(pa.Table.from_pylist(rows, SCHEMA), folder / MANIFEST)
+def write_indexed_shard(folder: Path, name: str, samples: Iterable[tuple[Row, Mapping[str, Any]]]) -> None:
+    """Make `folder` a set with one shard, or none if there are no samples. The same samples give the same bytes."""
+    path, rows = folder / f"{name}.tar", []
+    # Not through webdataset, which imports torch: seconds and half a gigabyte for each simulator worker.
+    with tarfile.open(path, "w") as shard:
+        for row, sample in samples:
+            start = shard.offset
+            for suffix in sorted(sample.keys() - {"__key__"}):
+                member = tarfile.TarInfo(f"{sample['__key__']}.{suffix}")
+                member.size = len(sample[suffix])
+                shard.addfile(member, io.BytesIO(sample[suffix]))
+            rows.append(row | {"offset": start, "size": shard.offset - start})
+    place = {"shard": path.name, "shard_hash": file_hash(path)}
+    pq.write_table(pa.Table.from_pylist([row | place for row in rows], SCHEMA), folder / MANIFEST)
     if not rows:
-        shard.unlink()
+        path.unlink()
+
+
+def write_shard(folder: Path, name: str, clips: Iterable[Clip]) -> None:
+    def row(clip: Clip) -> Row:
+        counts = {"vehicles": len(clip.meta.vehicles), "views": len(clip.meta.views)}
+        return (
+            clip.meta.model_dump(exclude={"details"}) | counts | {"id": clip.id, "posed": clip.calibration is not None}
+        )
+
+    write_indexed_shard(folder, name, ((row(clip), clip.to_sample()) for clip in clips))
 
 
 def merge_sets(parts: Iterable[Path], out: Path) -> int:

@@ -26,7 +26,12 @@ def encode_video(frames: UInt8[np.ndarray, "time height width 3"] | Sequence[np.
         for pixels in frames:
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
             frame = converter.reformat(
-                frame, format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG, interpolation=EXACT, threads=1
+                frame,
+                format="yuv420p",
+                dst_colorspace=Colorspace.ITU709,
+                dst_color_range=ColorRange.MPEG,
+                interpolation=EXACT,
+                threads=1,
             )
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
@@ -38,4 +43,6 @@ def decode_video(video: bytes) -> UInt8[np.ndarray, "time height width 3"]:
     with av.open(io.BytesIO(video), "r") as container:
         container.streams.video[0].codec_context.thread_count = 1
         frames = container.decode(video=0)
-        return np.stack([converter.reformat(frame, format="rgb24", interpolation=EXACT, threads=1).to_ndarray() for frame in frames])
+        return np.stack(
+            [converter.reformat(frame, format="rgb24", interpolation=EXACT, threads=1).to_ndarray() for frame in frames]
+        )

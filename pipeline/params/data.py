@@ -27,7 +27,7 @@ class ClipSize(Group):
 
 class Source(Group):
     kind: Literal["video"] = "video"
-    root: Path
+    root: Annotated[Path, AfterValidator(Path.expanduser)]
     stride: Count | None = None  # frames between the starts of clips; by default they do not overlap
     image_rate: Positive = 10.0  # of image folders that have no times.txt
 
@@ -42,7 +42,9 @@ class Caption(Group):
 class Encoders(Group):
     codec_patch: Count
     codec_channels: Count
-    codec_clips: Count
+    fit_clips: Count
     latent_scale: Positive
+    depth_steps: Count
+    depth_channels: Count
     text_model: str
     text_tokens: Count

@@ -19,12 +19,17 @@ class Rig(Group):
     center_ahead: float
 
 
+class Proximity(Group):
+    metres: Positive
+    frames: Natural
+
+
 class Filters(Group):
     """Frame counts are out of 81, and are scaled to the clip's length."""
 
     min_distance: NonNegative
     max_distance: Positive
-    frames_within: dict[Positive, Natural]
+    frames_within: tuple[Proximity, ...]
     visible_distance: Positive
     frames_seen_by_one: Natural
     frames_seen_by_each: Natural
@@ -62,5 +67,6 @@ class Simulate(Group):
     stand_in: CaseSet
     benchmark: CaseSet
     cases_per_shard: Count
+    truth_every: Natural
     rig: Rig
     planning: Planning

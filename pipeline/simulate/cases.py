@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from codrive.pipeline.clips.format import VIEWS, Calibration, Clip, Meta, vehicle_names
-from codrive.pipeline.clips.video import encode_video
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.params.data import ClipSize
 from codrive.pipeline.params.simulation import Mode, Planning, Rig, Style
@@ -51,7 +50,9 @@ def plan_case(case: Case, graph: LaneGraph, size: ClipSize, planning: Planning, 
     )
 
 
-def record_case(case: Case, simulator: Simulator, size: ClipSize, planning: Planning, rig: Rig) -> Clip:
+def record_case(
+    case: Case, simulator: Simulator, size: ClipSize, planning: Planning, rig: Rig, truth_every: int
+) -> Clip:
     scenario = plan_case(case, simulator.load(case.town, case.style), size, planning, rig)
     frames = simulator.film(scenario)
     vehicles, views = frames.shape[:2]
@@ -72,9 +73,9 @@ def record_case(case: Case, simulator: Simulator, size: ClipSize, planning: Plan
             "rig": rig.model_dump(),
         },
     )
-    videos = [encode_video(video, size.crf) for vehicle in frames for video in vehicle]
+    truth = simulator.truth(scenario, truth_every) if truth_every else None
     calibration = Calibration(scenario.world_from_camera, np.tile(scenario.intrinsics, (vehicles, views, 1, 1)))
-    return Clip(case.id, meta, dict(zip(meta.cameras, videos, strict=True)), calibration)
+    return Clip.from_frames(case.id, meta, frames, size.crf, calibration, truth)
 
 
 def describe(scenario: Scenario, style: Style) -> str:

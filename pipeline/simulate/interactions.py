@@ -23,8 +23,8 @@ def scaled(frames_of_81: int, frames: int) -> int:
 def distances_pass(distance: Float[np.ndarray, "*pair time"], filters: Filters) -> Bool[np.ndarray, "*pair"]:
     closest = distance.min(axis=-1)
     passed = (closest >= filters.min_distance) & (closest <= filters.max_distance)
-    for metres, count in filters.frames_within.items():
-        passed &= (distance <= metres).sum(axis=-1) >= scaled(count, distance.shape[-1])
+    for within in filters.frames_within:
+        passed &= (distance <= within.metres).sum(axis=-1) >= scaled(within.frames, distance.shape[-1])
     return np.asarray(passed)
 
 

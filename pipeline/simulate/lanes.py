@@ -61,7 +61,9 @@ class LaneGraph:
         self.heading: Float[np.ndarray, " point"] = np.concatenate([heading[:-1] for heading in lane_headings])
         self.width: Float[np.ndarray, " point"] = np.repeat([lane.width for lane in lanes], counts)
         self.in_junction: Bool[np.ndarray, " point"] = np.repeat([lane.in_junction for lane in lanes], counts)
-        self.turns: Bool[np.ndarray, " point"] = np.repeat([abs(wrap(h[-1] - h[0])) > 0.6 for h in lane_headings], counts)
+        self.turns: Bool[np.ndarray, " point"] = np.repeat(
+            [abs(wrap(h[-1] - h[0])) > 0.6 for h in lane_headings], counts
+        )
         self.has_neighbour: Bool[np.ndarray, "point left_right"] = np.repeat(
             [(lane.left != NONE, lane.right != NONE) for lane in lanes], counts, axis=0
         )

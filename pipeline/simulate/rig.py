@@ -4,12 +4,13 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
+from codrive.pipeline.clips.format import FORWARD_LEFT_UP_FROM_CAMERA
 from codrive.pipeline.params.simulation import Rig
 
-FORWARD_LEFT_UP_FROM_CAMERA = np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]])
 
-
-def transform(yaw: np.ndarray, pitch: np.ndarray, position: Float[np.ndarray, "*shape 3"]) -> Float[np.ndarray, "*shape 4 4"]:
+def transform(
+    yaw: np.ndarray, pitch: np.ndarray, position: Float[np.ndarray, "*shape 3"]
+) -> Float[np.ndarray, "*shape 4 4"]:
     """Yaw is to the left and pitch is upward, in radians."""
     matrix = np.zeros((*position.shape[:-1], 4, 4))
     angles = np.stack(np.broadcast_arrays(yaw, -pitch), axis=-1)

@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 from jaxtyping import Float, UInt8
 
+from codrive.pipeline.clips.format import Truth
 from codrive.pipeline.params.simulation import Style
 from codrive.pipeline.simulate.lanes import LaneGraph
 
@@ -48,16 +49,11 @@ class Scenario:
     width: int
 
 
-@dataclass(frozen=True)
-class Truth:
-    depth: Float[np.ndarray, "vehicle view time height width"]  # metres along the optical axis; inf for the sky
-    boxes: Float[np.ndarray, "vehicle view time car left_top_right_bottom"]  # of visible pixels; NaN if there are none
-
-
 class Simulator(Protocol):
     def load(self, town: str, style: Style) -> LaneGraph:
         """Make this the town that is filmed, and return its lanes."""
 
     def film(self, scenario: Scenario) -> UInt8[np.ndarray, "vehicle view time height width 3"]: ...
 
-    def truth(self, scenario: Scenario) -> Truth: ...
+    def truth(self, scenario: Scenario, every: int = 1) -> Truth:
+        """Exact depth and boxes at every `every`-th frame."""

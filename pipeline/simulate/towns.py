@@ -81,13 +81,18 @@ def _connect(lanes: list[Lane], into: Arm, out_of: Arm) -> None:
         sources, targets = sources[::-1], targets[::-1]
     for place, source in enumerate(sources):
         target = targets[min(place, len(targets) - 1)]
-        curve = _curve(lanes[source].points[-1], np.array([*step_in, 0]), lanes[target].points[0], np.array([*step_out, 0]))
+        curve = _curve(
+            lanes[source].points[-1], np.array([*step_in, 0]), lanes[target].points[0], np.array([*step_out, 0])
+        )
         lanes[source].successors.append(len(lanes))
         lanes.append(Lane(curve, LANE_WIDTH, in_junction=True, successors=[target]))
 
 
 def _curve(
-    start: Float[np.ndarray, "3"], way_in: Float[np.ndarray, "3"], end: Float[np.ndarray, "3"], way_out: Float[np.ndarray, "3"]
+    start: Float[np.ndarray, "3"],
+    way_in: Float[np.ndarray, "3"],
+    end: Float[np.ndarray, "3"],
+    way_out: Float[np.ndarray, "3"],
 ) -> Float[np.ndarray, "point 3"]:
     """A cubic Bezier curve; handles of 0.55 of each leg make a turn nearly a circular arc."""
     handle = 0.33 if way_in @ way_out > 0 else 0.55

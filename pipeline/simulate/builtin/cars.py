@@ -67,7 +67,9 @@ def car_mesh(car: Car) -> Mesh:
 
 
 def _outline(back: float, front: float, side: float, height: float) -> np.ndarray:
-    return np.array([(x, y, height) for x, y in ((back, -side), (front, -side), (front, side), (back, side), (back, -side))])
+    return np.array(
+        [(x, y, height) for x, y in ((back, -side), (front, -side), (front, side), (back, side), (back, -side))]
+    )
 
 
 def _panel(face: np.ndarray, left: float, right: float, bottom: float, top: float, tint: ArrayLike) -> Mesh:

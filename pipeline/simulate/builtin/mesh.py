@@ -47,7 +47,9 @@ def lathe(sides: int, profile: Sequence[tuple[float, float]], tint: ArrayLike, t
     """A solid of revolution around z, from (radius, height) pairs that run upward."""
     rings = np.array([ring(sides, radius, height) for radius, height in profile])
     corners = between(rings[:-1], rings[1:]).reshape(-1, 4, 3)
-    return quads(corners, tint, texture, uv=np.stack([corners[..., 0] + 0.7 * corners[..., 1], corners[..., 2]], -1) / 5)
+    return quads(
+        corners, tint, texture, uv=np.stack([corners[..., 0] + 0.7 * corners[..., 1], corners[..., 2]], -1) / 5
+    )
 
 
 def placed(mesh: Mesh, world_from_mesh: Float[np.ndarray, "4 4"]) -> Mesh:

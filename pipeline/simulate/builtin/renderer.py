@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import cv2
@@ -12,6 +13,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 from scipy.ndimage import find_objects
 
+from codrive.pipeline.clips.format import Truth
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.params.simulation import Style
 from codrive.pipeline.seeds import random_stream
@@ -23,7 +25,7 @@ from codrive.pipeline.simulate.builtin.roads import road_mesh
 from codrive.pipeline.simulate.builtin.scenery import scenery_mesh
 from codrive.pipeline.simulate.builtin.textures import SIZE, Texture, make_textures
 from codrive.pipeline.simulate.lanes import LaneGraph
-from codrive.pipeline.simulate.scenario import Scenario, Truth
+from codrive.pipeline.simulate.scenario import Scenario
 from codrive.pipeline.simulate.towns import generate_town
 
 NEAR, FAR = 0.4, 600.0
@@ -99,16 +101,20 @@ class BuiltinSimulator:
                 frames[shot.place] = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)[..., :3]
         return frames
 
-    def truth(self, scenario: Scenario) -> Truth:
-        time, vehicles, views = scenario.world_from_camera.shape[:3]
+    def truth(self, scenario: Scenario, every: int = 1) -> Truth:
+        time, vehicles, views = scenario.world_from_camera[::every].shape[:3]
         size = scenario.width, scenario.height
         depth = np.empty((vehicles, views, time, scenario.height, scenario.width), np.float32)
         boxes = np.full((vehicles, views, time, len(scenario.cars), 4), np.nan, np.float32)
         pixels = np.empty((scenario.height, scenario.width, 2), np.float32)
         with self._objects() as own:
-            canvas = own(self.gl.framebuffer(own(self.gl.renderbuffer(size, 2, dtype="f4")), own(self.gl.depth_renderbuffer(size))))
+            canvas = own(
+                self.gl.framebuffer(
+                    own(self.gl.renderbuffer(size, 2, dtype="f4")), own(self.gl.depth_renderbuffer(size))
+                )
+            )
             canvas.use()
-            for shot in self._shots(scenario):
+            for shot in self._shots(scenario, every):
                 canvas.clear()
                 for car, mesh in [(-1, shot.town), *shot.cars.items()]:
                     self._set(shot.uniforms | {"owner": car + 1}, self.exact)
@@ -118,9 +124,9 @@ class BuiltinSimulator:
                 for car, found in enumerate(find_objects(pixels[..., 1].astype(np.int32))):
                     if found:
                         boxes[shot.place][car] = found[1].start, found[0].start, found[1].stop, found[0].stop
-        return Truth(depth, boxes)
+        return Truth(np.arange(time) * every, depth, boxes)
 
-    def _shots(self, scenario: Scenario) -> Iterator[Shot]:
+    def _shots(self, scenario: Scenario, every: int = 1) -> Iterator[Shot]:
         """What each camera can see. Without a GPU, the cost of a frame follows the triangles that are sent."""
         (focal_x, _, centre_x), (_, focal_y, centre_y), _ = scenario.intrinsics
         width, height = scenario.width, scenario.height
@@ -147,11 +153,11 @@ class BuiltinSimulator:
             # One choice of detail for the whole drive keeps things from popping into view.
             large = self._large_enough(cameras[:: max(1, len(cameras) // 4), 1, :3, 3], focal_x)
             town, centres, radii = self.mesh[large], self.centres[large], self.radii[large]
-            for time, view in np.ndindex(cameras.shape[:2]):
+            for time, view in product(range(0, len(cameras), every), range(cameras.shape[1])):
                 camera = cameras[time, view]
                 others = np.flatnonzero(in_view(scenario.world_from_car[time, :, :3, 3], 3.5, camera))
                 yield Shot(
-                    (vehicle, view, time),
+                    (vehicle, view, time // every),
                     town[in_view(centres, radii, camera)],
                     {int(car): cars[car][time] for car in others if car != vehicle},
                     {
@@ -168,7 +174,9 @@ class BuiltinSimulator:
         pixels = np.einsum("etc,tc->et", toward_eye, self.areas) * focal**2 / distance**3
         large = np.flatnonzero(pixels.max(axis=0) > SMALLEST_TRIANGLE)
         # Near things first and the lowest ground last, so that hidden pixels are not shaded.
-        order = np.where(self.mesh[large, 0, 5] > 0.9, 1e4 - 1e2 * self.centres[large, 2], distance[:, large].min(axis=0))
+        order = np.where(
+            self.mesh[large, 0, 5] > 0.9, 1e4 - 1e2 * self.centres[large, 2], distance[:, large].min(axis=0)
+        )
         return large[np.argsort(order, kind="stable")]
 
     def _draw(self, array: moderngl.VertexArray, mesh: Float[np.ndarray, "triangle 3 13"]) -> None:

@@ -29,7 +29,9 @@ def road_mesh(graph: LaneGraph, look: Look) -> Mesh:
             pavement = _ribbon(line, -edge - PAVEMENT - 0.5, 0, PAVEMENT_LEVEL)
             parts.append(_flat(pavement, look.paving, Texture.PAVING))
         if not lane.in_junction:
-            parts += _markings(lane, line, look, ends_at_junction=any(graph.lanes[i].in_junction for i in lane.successors))
+            parts += _markings(
+                lane, line, look, ends_at_junction=any(graph.lanes[i].in_junction for i in lane.successors)
+            )
     return np.concatenate(parts)
 
 

@@ -29,14 +29,23 @@ def scenery_mesh(graph: LaneGraph, look: Look, random: np.random.Generator) -> M
             length = min(int(random.integers(10, 22)), len(line) - start)
             world_from_plot = frames[start + length // 2]
             setback, depth = PAVEMENT + random.uniform(0.3, 1.5), random.uniform(9, 14)
-            plot = np.array([(x * length / 2, -setback - y * depth, 0) for x, y in ((-1, 1), (1, 1), (1, 0), (-1, 0), (-1, 1))])
+            plot = np.array(
+                [(x * length / 2, -setback - y * depth, 0) for x, y in ((-1, 1), (1, 1), (1, 0), (-1, 0), (-1, 1))]
+            )
             if _off_the_road(graph, resample(plot, 2.0), world_from_plot, margin=2.0):
                 built = random.random() < 0.9
-                parts.append(placed(_building(plot, look, random) if built else _tree(-setback - 3, 1.6, look, random), world_from_plot))
+                parts.append(
+                    placed(
+                        _building(plot, look, random) if built else _tree(-setback - 3, 1.6, look, random),
+                        world_from_plot,
+                    )
+                )
             start += length
         for place in range(int(random.integers(3, 10)), len(line), 14):
             if _off_the_road(graph, np.array([[0, -1.2, 0]]), frames[place], margin=1.0):
-                parts.append(placed(_tree(-1.3, 1.0, look, random) if random.random() < 0.55 else _pole(), frames[place]))
+                parts.append(
+                    placed(_tree(-1.3, 1.0, look, random) if random.random() < 0.55 else _pole(), frames[place])
+                )
     return np.concatenate(parts) if parts else np.empty((0, 3, 13), np.float32)
 
 
@@ -66,12 +75,19 @@ def _building(plot: Float[np.ndarray, "5 3"], look: Look, random: np.random.Gene
         roof = quads(between(eaves, ridge), (150, 76, 56))
     else:
         roof = quads(np.array([*between(eaves, eaves + UP * 0.6), eaves[:4]]), tint * 0.7)
-    return np.concatenate([walls(0, 1, Texture.SHOPS), walls(1, storeys, Texture.FACADE + int(random.integers(FACADES))), roof])
+    return np.concatenate(
+        [walls(0, 1, Texture.SHOPS), walls(1, storeys, Texture.FACADE + int(random.integers(FACADES))), roof]
+    )
 
 
 def _tree(toward_road: float, scale: float, look: Look, random: np.random.Generator) -> Mesh:
     radius, foot = scale * random.uniform(1.2, 1.8), random.uniform(2.3, 3.0)
-    profile = [(0, foot), (0.85 * radius, foot + 0.4 * radius), (radius, foot + 1.3 * radius), (0.25 * radius, foot + 2.2 * radius)]
+    profile = [
+        (0, foot),
+        (0.85 * radius, foot + 0.4 * radius),
+        (radius, foot + 1.3 * radius),
+        (0.25 * radius, foot + 2.2 * radius),
+    ]
     crown = lathe(6, profile, np.array(look.leaves) * random.uniform(0.8, 1.2, 3), Texture.LEAVES)
     tree = np.concatenate([lathe(4, [(0.2, -0.1), (0.15, foot + 0.3)], (92, 70, 50)), crown])
     tree[..., 1] += toward_road
@@ -80,7 +96,10 @@ def _tree(toward_road: float, scale: float, look: Look, random: np.random.Genera
 
 def _pole() -> Mesh:
     mast = lathe(3, [(0.12, -0.1), (0.08, 6.5)], (84, 88, 92))
-    arm = placed(lathe(3, [(0.06, 0), (0.08, 1.5), (0.22, 2.2)], (120, 124, 128)), transform(np.array(-np.pi / 2), np.array(1.35), UP * 6.4))
+    arm = placed(
+        lathe(3, [(0.06, 0), (0.08, 1.5), (0.22, 2.2)], (120, 124, 128)),
+        transform(np.array(-np.pi / 2), np.array(1.35), UP * 6.4),
+    )
     pole = np.concatenate([mast, arm])
     pole[..., 1] -= 0.8
     return pole

@@ -1,0 +1,103 @@
+# The pipeline's graph. A stage's `params` are all the keys that decide its result.
+stages:
+  fingerprint:
+    desc: Notices changed code and raw data. It is the only stage that runs every time.
+    cmd: codrive stage fingerprint
+    always_changed: true
+    outs:
+      - .codrive/fingerprints: {cache: false}
+
+  simulate:
+    cmd: codrive stage simulate
+    deps: [.codrive/fingerprints/simulate]
+    params: [clips, simulate]
+    outs: [data/clips/simulated/pairs, data/clips/simulated/stand_in, data/clips/simulated/benchmark]
+
+  ingest:
+    cmd: codrive stage ingest
+    deps: [.codrive/fingerprints/ingest, .codrive/fingerprints/sources]
+    params: [clips, sources]
+    outs: [data/clips/real]
+
+  caption:
+    cmd: codrive stage caption
+    deps: [.codrive/fingerprints/caption, data/clips/real]
+    params: [caption]
+    outs: [data/captions.parquet]
+
+  fit:
+    cmd: codrive stage fit
+    deps: [.codrive/fingerprints/fit, data/clips/simulated/pairs, data/clips/simulated/stand_in]
+    params: [encoders, model.reprojection]
+    outs: [outputs/encoders]
+
+  encode_simulated:
+    cmd: codrive stage encode simulated
+    deps: [.codrive/fingerprints/encode, outputs/encoders, data/clips/simulated/pairs, data/clips/simulated/stand_in]
+    outs: [data/latents/simulated]
+
+  encode_real:
+    cmd: codrive stage encode real
+    deps: [.codrive/fingerprints/encode, outputs/encoders, data/clips/real, data/captions.parquet]
+    outs: [data/latents/real]
+
+  select:
+    cmd: codrive stage select
+    deps: [.codrive/fingerprints/select, data/latents/simulated, data/latents/real]
+    params: [train.stage1, train.stage2, train.stage3, train.stage4, train.stage5]
+    outs: [data/selections]
+
+  train:
+    foreach:
+      stage1: {start: outputs/encoders}
+      stage2: {start: outputs/stages/stage1}
+      stage3: {start: outputs/stages/stage2}
+      stage4: {start: outputs/stages/stage3}
+      stage5: {start: outputs/stages/stage4}
+    do:
+      cmd: codrive stage train ${key}
+      deps: [.codrive/fingerprints/train, "data/selections/${key}.parquet", "${item.start}"]
+      params: [model, encoders.latent_scale, train.recipe, "train.${key}"]
+      outs: ["outputs/stages/${key}", "outputs/logs/${key}"]
+
+  export:
+    cmd: codrive stage export
+    deps: [.codrive/fingerprints/export, outputs/encoders, outputs/stages/stage5]
+    params: [sampler]
+    outs: [outputs/model]
+
+  generate:
+    cmd: codrive stage generate
+    deps: [.codrive/fingerprints/generate, outputs/model, data/clips/simulated/benchmark]
+    params: [generate, train.recipe.shift, clips.crf]
+    outs: [outputs/generated]
+
+  evaluate:
+    cmd: codrive stage evaluate
+    deps: [.codrive/fingerprints/evaluate, outputs/generated, data/clips/simulated/benchmark]
+    outs: [outputs/case_scores.parquet]
+    metrics:
+      - reports/metrics.json: {cache: false}
+
+  report:
+    cmd: codrive stage report
+    deps:
+      - .codrive/fingerprints/report
+      - data/captions.parquet
+      - data/clips/simulated/benchmark
+      - outputs/case_scores.parquet
+      - outputs/generated
+      - outputs/logs
+      - outputs/model
+      - reports/metrics.json
+    outs: [reports/index.html, reports/assets]
+
+plots:
+  - loss:
+      x: step
+      y:
+        outputs/logs/stage1/plots/metrics/loss.tsv: loss
+        outputs/logs/stage2/plots/metrics/loss.tsv: loss
+        outputs/logs/stage3/plots/metrics/loss.tsv: loss
+        outputs/logs/stage4/plots/metrics/loss.tsv: loss
+        outputs/logs/stage5/plots/metrics/loss.tsv: loss

@@ -1,0 +1,59 @@
+"""A small metric depth network, fitted on simulated towns."""
+
+import torch
+import torch.nn.functional as F
+from diffusers.configuration_utils import ConfigMixin, register_to_config
+from diffusers.models.modeling_utils import ModelMixin
+from jaxtyping import Float
+from torch import Tensor, nn
+
+FARTHEST = 150.0  # metres; the sky is put here
+
+
+def _layer(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, 3, stride, dilation, dilation, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()
+    )
+
+
+class DepthNet(ModelMixin, ConfigMixin):
+    """A U-Net that sees each pixel's colour and viewing ray. It works at one size, whatever the image's."""
+
+    @register_to_config
+    def __init__(self, height: int = 48, width: int = 80, channels: int = 16) -> None:
+        super().__init__()
+        c = channels
+        self.down = nn.ModuleList(
+            [
+                nn.Sequential(_layer(5, c, 2), _layer(c, c)),
+                nn.Sequential(_layer(c, 2 * c, 2), _layer(2 * c, 2 * c)),
+                nn.Sequential(
+                    _layer(2 * c, 3 * c, 2), _layer(3 * c, 3 * c, dilation=2), _layer(3 * c, 3 * c, dilation=3)
+                ),
+            ]
+        )
+        self.up = nn.ModuleList([_layer(5 * c, 2 * c), _layer(3 * c, c)])
+        self.head = nn.Conv2d(c, 4, 3, padding=1)
+
+    def forward(
+        self, images: Float[Tensor, "image 3 height width"], intrinsics: Float[Tensor, "image 3 3"]
+    ) -> Float[Tensor, "image height width"]:
+        """Metres along the optical axis, from images in [-1, 1] and intrinsics in image widths and heights."""
+        size = self.config["height"], self.config["width"]
+        rays = pixel_rays(intrinsics.to(images), *size)[:, :2].unflatten(2, size)
+        features = torch.cat([F.interpolate(images, size, mode="area"), 3 * rays], dim=1)
+        features, skips = features.contiguous(memory_format=torch.channels_last), []
+        for stage in self.down:
+            features = stage(features)
+            skips.append(features)
+        for stage, skip in zip(self.up, reversed(skips[:-1]), strict=True):
+            features = stage(torch.cat([F.interpolate(features, skip.shape[-2:]), skip], dim=1))
+        log_depth = F.interpolate(F.pixel_shuffle(self.head(features), 2), images.shape[-2:], mode="bilinear")
+        return (log_depth[:, 0] + 2.5).exp()
+
+
+def pixel_rays(intrinsics: Float[Tensor, "*camera 3 3"], height: int, width: int) -> Float[Tensor, "*camera 3 pixel"]:
+    """The point at depth 1 behind each pixel's centre, row by row."""
+    rows, columns = ((torch.arange(size).to(intrinsics) + 0.5) / size for size in (height, width))
+    pixels = F.pad(torch.cartesian_prod(rows, columns).flip(1), (0, 1), value=1.0)
+    return torch.linalg.solve(intrinsics, pixels.T.expand(*intrinsics.shape[:-2], -1, -1))

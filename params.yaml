@@ -1,0 +1,115 @@
+# Every setting of the pipeline. Edit, then run `dvc repro`: only what the edit affects runs again.
+
+runtime: # changing these reruns nothing
+  workers: 0 # processes that simulate and ingest; 0 is one per core. Several run on Ray
+  model_workers: 1 # processes that caption, encode, train and generate, with a GPU each on cuda
+  device: auto # auto, cpu or cuda
+  checkpoint_minutes: 5
+
+# Your own video, as `name: {root: folder or file}`. For example:
+#   sources:
+#     dashcam: {root: ~/videos/dashcam}
+sources:
+
+clips:
+  frames: 17 # 4k+1, at 10 Hz
+  height: 48
+  width: 80
+  crf: 10 # H.264 quality; lower is better
+
+simulate:
+  seed: 0
+  pairs: {cases: 384, towns: 16, style: downtown} # two vehicles, for training
+  stand_in: {cases: 48, towns: 2, style: old_town} # one vehicle, in place of real posed data
+  benchmark: {cases: 48, towns: 8, style: downtown} # two vehicles, in towns that training never sees
+  cases_per_shard: 24
+  truth_every: 16 # store exact depth and boxes at every nth frame; 0 stores none
+  rig: {field_of_view: 70, side_yaw: 55, pitch: -4, height: 1.65, side_offset: 0.35, center_ahead: 0.3}
+  planning:
+    modes: [crossing, following, oncoming, turning, merging, parallel]
+    min_speed: 4.8 # m/s
+    max_speed: 8.8
+    speed_jitter: 0.08 # share of the speed
+    lateral_jitter: 0.15 # metres
+    lane_changes: true # the paper's routes never change lane
+    background_vehicles: 6 # at most
+    filters: # metres, and frames out of 81
+      min_distance: 3 # the paper's 8 rejects a pass in the next lane
+      max_distance: 34
+      frames_within: [{metres: 30, frames: 24}, {metres: 22, frames: 10}]
+      visible_distance: 42
+      frames_seen_by_one: 24
+      frames_seen_by_each: 8
+      leader_must_see: false # the paper's true rejects following in one lane: no camera looks back
+
+caption: # for clips that have no description
+  model: HuggingFaceTB/SmolVLM-256M-Instruct
+  prompt: Describe the road, its surroundings and the weather in one short sentence.
+  frames: 1
+  max_tokens: 40
+
+encoders:
+  fit_clips: 384 # simulated clips that the codec and the depth network are fitted on
+  codec_patch: 8 # pixels to a latent's side
+  codec_channels: 64
+  latent_scale: 0.2 # root mean square of the latents, beside noise of 1
+  depth_channels: 16
+  depth_steps: 2000
+  text_model: sentence-transformers/all-MiniLM-L6-v2
+  text_tokens: 48
+
+model:
+  backbone: {blocks: 4, heads: 2, head_width: 48, mlp_ratio: 2}
+  attention: interleaved # interleaved, local or global
+  global_every: 2
+  geometry: shared # the camera branch's frame: shared, per_vehicle or none
+  translation_scale: 10 # metres per unit in the camera branch
+  rope_width: wide # wide or per_view
+  # Not in the paper: also condition on all first frames, reprojected into each commanded camera.
+  # Turn it off to ablate attention or geometry, since it carries both cameras and the other vehicle's frames.
+  reprojection: true
+
+train:
+  recipe: {seed: 0, optimizer: muon, weight_decay: 0.01, warmup_steps: 15, clip_norm: 1, caption_dropout: 0.1, shift: 3}
+  # A task's sources are `pairs`, `stand_in`, names under `sources`, or `real` for all of those names.
+  stage1: # one view, no cameras
+    steps: 100
+    batch: 4
+    learning_rate: 0.005
+    final_learning_rate: 0.005
+    cameras: false
+    tasks: [{sources: [pairs, real], views: any}]
+  stage2: # one view
+    steps: 1100
+    batch: 4
+    learning_rate: 0.005
+    final_learning_rate: 0.003
+    cameras: true
+    tasks: [{sources: [pairs, real], views: any}]
+  stage3: # one vehicle's three views
+    steps: 500
+    batch: 2
+    learning_rate: 0.003
+    final_learning_rate: 0.0015
+    cameras: true
+    tasks: [{sources: [pairs, real]}]
+  stage4: # two vehicles
+    steps: 250
+    batch: 1
+    learning_rate: 0.0015
+    final_learning_rate: 0.0004
+    cameras: true
+    tasks: [{sources: [pairs], vehicles: 2}]
+  stage5: # an even mix of simulated pairs and real single vehicles; 0 steps skips a stage
+    steps: 100
+    batch: 1
+    learning_rate: 0.0004
+    final_learning_rate: 0
+    cameras: true
+    tasks: [{sources: [pairs], vehicles: 2}, {sources: [real], fallback: [stand_in]}]
+
+sampler: {steps: 4, guidance: 1, shift: 3} # saved with the model as its defaults
+
+generate:
+  seed: 0
+  loss_times: 2 # noise levels per case behind pose_loss_ratio

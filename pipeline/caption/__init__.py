@@ -1,0 +1,1 @@
+"""The caption stage: a description for each clip that has none."""

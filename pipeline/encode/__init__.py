@@ -1,0 +1,1 @@
+"""The encode stage: latents and text embeddings, computed once."""

@@ -1,0 +1,1 @@
+"""The evaluate stage: scores for the generated videos and their baselines."""

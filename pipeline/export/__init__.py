@@ -1,0 +1,1 @@
+"""The export stage: the final model as one folder."""

@@ -1,0 +1,1 @@
+"""The fingerprint stage: tells DVC when code or raw data has changed."""

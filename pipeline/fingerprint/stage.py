@@ -1,0 +1,23 @@
+"""Runs every time, and writes one small file per stage's code and one for the raw sources."""
+
+from codrive.pipeline import layout
+from codrive.pipeline.code_hash import code_fingerprint
+from codrive.pipeline.errors import UserError
+from codrive.pipeline.files import file_stamps, visible_files
+from codrive.pipeline.seeds import digest
+from codrive.pipeline.stages import Context, stage_names
+
+
+def run(context: Context) -> None:
+    layout.FINGERPRINTS.mkdir(parents=True, exist_ok=True)
+    for stage in stage_names():
+        (layout.FINGERPRINTS / stage).write_text(code_fingerprint(stage))
+    stamps = {}
+    for name, source in context.params.sources.items():
+        if not source.root.exists():
+            raise UserError(f"sources.{name}.root is {source.root}, which does not exist.")
+        folder = source.root if source.root.is_dir() else source.root.parent
+        # A single video's poses lie beside it.
+        files = visible_files(source.root) if source.root.is_dir() else [source.root, *sorted(folder.glob("*.txt"))]
+        stamps[name] = file_stamps(files, folder)
+    (layout.FINGERPRINTS / "sources").write_text(digest(stamps))

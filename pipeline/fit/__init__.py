@@ -1,0 +1,1 @@
+"""The fit stage: the codec, the depth network and the text encoder."""

@@ -1,0 +1,1 @@
+"""The generate stage: videos for the held-out cases."""

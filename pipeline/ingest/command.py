@@ -1,0 +1,25 @@
+"""`codrive ingest`: one source into a folder of the user's choice."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from codrive.pipeline.code_hash import code_fingerprint
+from codrive.pipeline.errors import UserError
+from codrive.pipeline.ingest.sources import ingest
+from codrive.pipeline.params.files import command_params
+
+RESUME = ".codrive-resume"
+
+
+def ingest_folder(kind: str, root: Path, out: Path, overrides: Sequence[str]) -> int:
+    """The source's own options, such as its stride, are overridden as `sources.KIND.stride`."""
+    if kind != "video":
+        raise UserError(f"there is no source '{kind}'. Sources: video.")
+    params = command_params([f"sources.{kind}.root=.", *overrides])
+    if out.exists() and any(path.name != RESUME for path in out.iterdir()):
+        raise UserError(f"{out} is not empty. Choose a new folder.")
+    source = params.sources[kind].model_copy(update={"root": root})
+    count = ingest({kind: source}, params.clips, out, out / RESUME, code_fingerprint("ingest"), params.runtime.workers)
+    shutil.rmtree(out / RESUME)
+    return count

@@ -1,0 +1,86 @@
+"""Cutting a recording into clips, holding one clip's frames at a time."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from codrive.pipeline.clips.format import Calibration, Clip, Meta
+from codrive.pipeline.clips.video import RATE
+from codrive.pipeline.ingest.frames import Crop, Frame, at_clip_rate, read_frames
+from codrive.pipeline.ingest.kitti import read_track
+from codrive.pipeline.ingest.scenes import BadRecording, Recording, Track
+from codrive.pipeline.params.data import ClipSize, Source
+from codrive.pipeline.seeds import digest
+
+FASTEST = 70.0  # m/s
+
+
+def scene_id(source: str, recording: Recording) -> str:
+    """Safe as a file name and as a WebDataset key, and distinct for distinct recordings."""
+    return f"{source}-{re.sub(r'[^A-Za-z0-9]+', '_', Path(recording.name).stem)[:40]}-{digest(source, recording.name)[:10]}"
+
+
+def cut_clips(name: str, source: Source, recording: Recording, size: ClipSize) -> Iterator[Clip]:
+    track = read_track(recording)
+    meta = Meta(
+        source=name,
+        scene=recording.name,
+        frames=size.frames,
+        height=size.height,
+        width=size.width,
+        vehicles=("a",),
+        views=("center",),
+    )
+    frames = _with_one_pose_each(read_frames(recording, source.image_rate), track)
+    window: deque[tuple[int, float, np.ndarray]] = deque(maxlen=size.frames)
+    crop, unbroken, longest = None, 0, 0
+    for frame in at_clip_rate(frames):
+        if frame is None:
+            unbroken = 0
+            continue
+        picture = frame.load()
+        crop = crop or Crop.around(
+            picture, frame.pixel_aspect, track.intrinsics if track else None, (size.width, size.height)
+        )
+        window.append((frame.index, frame.time, crop(picture)))
+        unbroken += 1
+        longest = max(longest, unbroken)
+        if unbroken >= size.frames and (unbroken - size.frames) % (source.stride or size.frames) == 0:
+            indices, times, pixels = zip(*window, strict=True)
+            calibration = None
+            if track:
+                poses = _checked_motion(track.world_from_camera[list(indices)], indices[0])
+                calibration = Calibration(poses[:, None, None], crop.intrinsics(track.intrinsics)[None, None])
+            details = {"source_frames": indices, "source_times": [round(float(time), 6) for time in times]}
+            yield Clip.from_frames(
+                f"{scene_id(name, recording)}-{indices[0]:07d}",
+                meta.model_copy(update={"details": details}),
+                np.array(pixels)[None, None],
+                size.crf,
+                calibration,
+            )
+    if longest < size.frames:
+        raise BadRecording(
+            f"its longest unbroken stretch at {RATE} Hz is {longest} frames, and a clip needs {size.frames}"
+        )
+
+
+def _with_one_pose_each(frames: Iterator[Frame], track: Track | None) -> Iterator[Frame]:
+    count = 0
+    for count, frame in enumerate(frames, start=1):
+        if track is None or count <= len(track.world_from_camera):
+            yield frame
+    if track and count != len(track.world_from_camera):
+        raise BadRecording(f"it has {count} frames but {len(track.world_from_camera)} poses")
+
+
+def _checked_motion(world_from_camera: np.ndarray, first_frame: int) -> np.ndarray:
+    speed = np.linalg.norm(np.diff(world_from_camera[:, :3, 3], axis=0), axis=1).max(initial=0) * RATE
+    if speed > FASTEST:
+        raise BadRecording(
+            f"after frame {first_frame} its poses move at {speed:.0f} m/s. They must be in metres, without jumps"
+        )
+    return world_from_camera

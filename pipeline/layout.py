@@ -1,0 +1,21 @@
+"""Where stages meet, relative to the workspace. dvc.yaml names the same paths."""
+
+from pathlib import Path
+
+STATE = Path(".codrive/state")
+FINGERPRINTS = Path(".codrive/fingerprints")
+SIMULATED_CLIPS = Path("data/clips/simulated")
+REAL_CLIPS = Path("data/clips/real")
+BENCHMARK = SIMULATED_CLIPS / "benchmark"
+CAPTIONS = Path("data/captions.parquet")
+LATENTS = Path("data/latents")
+SELECTIONS = Path("data/selections")
+ENCODERS = Path("outputs/encoders")
+EMPTY_PROMPT = ENCODERS / "empty_prompt.safetensors"
+CHECKPOINTS = Path("outputs/stages")
+LOGS = Path("outputs/logs")
+MODEL = Path("outputs/model")
+GENERATED = Path("outputs/generated")
+CASE_SCORES = Path("outputs/case_scores.parquet")
+REPORTS = Path("reports")
+METRICS = REPORTS / "metrics.json"

@@ -1,0 +1,70 @@
+"""Reading params.yaml, the presets and `--set` overrides."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from codrive.pipeline.errors import UserError
+from codrive.pipeline.params.root import Params
+
+PARAMS = Path("params.yaml")
+PRESETS = Path(__file__).parents[1] / "presets"
+
+
+def read_yaml(source: Path | str, keep_comments: bool = False) -> Any:
+    try:
+        return YAML(typ="rt" if keep_comments else "safe").load(source)
+    except (YAMLError, OSError) as error:
+        raise UserError(f"{source} cannot be read: {error}") from error
+
+
+def preset(name: str) -> Any:
+    """A preset's values, with comments. Each is written as its differences from `quick`."""
+    return _merged(read_yaml(PRESETS / "quick.yaml", keep_comments=True), read_yaml(PRESETS / f"{name}.yaml"))
+
+
+def with_overrides(values: Any, overrides: Sequence[str]) -> Any:
+    for override in overrides:
+        path, equals, text = override.partition("=")
+        if not equals:
+            raise UserError(f"--set takes key=value, as in clips.frames=49, not '{override}'.")
+        change = read_yaml(text)
+        for key in reversed(path.strip().split(".")):
+            change = {key: change}
+        values = _merged(values, change)
+    return values
+
+
+def _merged(values: Any, changes: Any) -> Any:
+    if not (isinstance(values, dict) and isinstance(changes, dict) and values and changes):
+        return changes
+    for key, change in changes.items():
+        merged = _merged(values.get(key), change)
+        if key not in values or merged != values[key]:
+            values[key] = merged
+    return values
+
+
+def validated(values: Any, origin: object, for_training: bool = False) -> Params:
+    try:
+        params = Params.model_validate(values)
+        if for_training:
+            params.check_trainable()
+    except ValidationError as error:
+        problems = [
+            ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")]))
+            for problem in error.errors()
+        ]
+        raise UserError(f"{origin}: " + "\n".join(problems)) from error
+    except ValueError as error:
+        raise UserError(f"{origin}: {error}") from error
+    return params
+
+
+def command_params(overrides: Sequence[str]) -> Params:
+    """The workspace's parameters, or the paper's sizes outside one."""
+    values = read_yaml(PARAMS) if PARAMS.exists() else preset("paper")
+    return validated(with_overrides(values, overrides), PARAMS if PARAMS.exists() else "--set")

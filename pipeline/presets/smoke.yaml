@@ -1,0 +1,20 @@
+runtime: {workers: 1}
+clips: {frames: 9, height: 32, width: 48}
+simulate:
+  pairs: {cases: 6, towns: 1}
+  stand_in: {cases: 2, towns: 1}
+  benchmark: {cases: 2, towns: 1}
+  cases_per_shard: 3
+  truth_every: 8
+caption: {max_tokens: 12}
+encoders: {codec_channels: 16, depth_channels: 4, depth_steps: 10}
+model:
+  backbone: {blocks: 2, heads: 2, head_width: 16}
+train:
+  recipe: {warmup_steps: 1}
+  stage1: {steps: 6}
+  stage2: {steps: 4}
+  stage3: {steps: 3}
+  stage4: {steps: 3}
+  stage5: {steps: 4}
+sampler: {steps: 2, guidance: 1.5}

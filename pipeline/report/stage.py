@@ -1,0 +1,64 @@
+"""Writes reports/index.html, which opens from disk."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from codrive.pipeline import layout
+from codrive.pipeline.clips.shards import read_clip, read_manifest
+from codrive.pipeline.clips.video import encode_video
+from codrive.pipeline.progress import say
+from codrive.pipeline.report.figures import plot_losses, plot_trajectories, tiled
+from codrive.pipeline.stages import Context
+
+SHOWN_CASES = 12  # the first ones, whatever their scores
+SHOWN_CAPTIONS = 10
+ASSETS = layout.REPORTS / "assets"
+
+
+def render_page(**values: Any) -> str:
+    templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined)
+    return templates.get_template("page.html.jinja").render(**values)
+
+
+def run(context: Context) -> None:
+    ASSETS.mkdir(parents=True, exist_ok=True)
+    logs = [folder for folder in sorted(layout.LOGS.iterdir()) if folder.is_dir()]
+    files = {folder.name: folder / "plots/metrics/loss.tsv" for folder in logs}
+    plot_losses(
+        {name: np.loadtxt(path, skiprows=1, ndmin=2) for name, path in files.items() if path.exists()},
+        ASSETS / "losses.png",
+    )
+    benchmark = read_manifest(layout.BENCHMARK)
+    page = render_page(
+        metrics=json.loads(layout.METRICS.read_text()),
+        model=json.loads((layout.MODEL / "transformer/config.json").read_text()),
+        stages={folder.name: json.loads((folder / "metrics.json").read_text()) for folder in logs},
+        benchmark=benchmark.select(["scene", "frames", "height", "width"]).to_pylist(),
+        cases=_cases(),
+        captions=pq.read_table(layout.CAPTIONS).slice(0, SHOWN_CAPTIONS).to_pylist(),
+    )
+    (layout.REPORTS / "index.html").write_text(page, encoding="utf-8")
+    say(f"Open {(layout.REPORTS / 'index.html').absolute()}")
+
+
+def _cases() -> list[dict[str, Any]]:
+    folders = layout.GENERATED / "codrive", layout.BENCHMARK
+    scores = {(row["case"], row["method"]): row["psnr"] for row in pq.read_table(layout.CASE_SCORES).to_pylist()}
+    cases = []
+    for rows in zip(*(read_manifest(folder).slice(0, SHOWN_CASES).to_pylist() for folder in folders), strict=True):
+        generated, recorded = map(read_clip, folders, rows)
+        assert recorded.calibration is not None
+        (ASSETS / f"{recorded.id}.mp4").write_bytes(
+            encode_video(tiled([generated.frames(), recorded.frames()]), crf=18)
+        )
+        plot_trajectories(recorded.calibration.world_from_camera, recorded.meta.vehicles, ASSETS / f"{recorded.id}.png")
+        cases.append(
+            {"id": recorded.id, "meta": recorded.meta}
+            | {method: scores[recorded.id, method] for method in ("codrive", "frozen")}
+        )
+    return cases

@@ -1,0 +1,1 @@
+"""The select stage: which clips each training stage sees."""

@@ -1,0 +1,58 @@
+"""Running one stage for DVC: its parameters, its private state, and an end to it when DVC dies."""
+
+import importlib
+import os
+import signal
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from codrive.pipeline import layout
+from codrive.pipeline.errors import UserError
+from codrive.pipeline.params.files import PARAMS, read_yaml, validated
+from codrive.pipeline.params.root import Params
+
+LOCK_WAIT = 60  # seconds; an interrupted run may still be saving
+
+
+@dataclass(frozen=True)
+class Context:
+    params: Params
+    item: str  # which of a stage's instances this is, such as stage3
+    state: Path  # survives the deletion of the stage's outputs
+    code: str  # the fingerprint of the stage's source
+
+
+def stage_names() -> list[str]:
+    return sorted(path.parent.name for path in Path(__file__).parent.glob("*/stage.py"))
+
+
+def run_stage(name: str, item: str = "") -> None:
+    if name not in stage_names():
+        raise UserError(f"there is no stage '{name}'. Stages: {', '.join(stage_names())}.")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    threading.Thread(target=_stop_with_parent, args=(os.getppid(),), daemon=True).start()
+    params = validated(read_yaml(PARAMS), PARAMS, for_training=True)
+    state = layout.STATE / "-".join(filter(None, [name, item]))
+    state.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(state.with_suffix(".lock"))
+    try:
+        lock.acquire(timeout=LOCK_WAIT)
+    except Timeout as error:
+        raise UserError(f"another process is running {state.name} in this workspace.") from error
+    try:
+        code = "" if name == "fingerprint" else (layout.FINGERPRINTS / name).read_text()
+        importlib.import_module(f"codrive.pipeline.{name}.stage").run(Context(params, item, state, code))
+    finally:
+        lock.release()
+
+
+def _stop_with_parent(parent: int) -> None:
+    """A signal to `dvc repro` does not reach its stage, which would go on beside the next run's."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGTERM)

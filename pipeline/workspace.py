@@ -1,0 +1,43 @@
+"""Making a folder in which `dvc repro` works."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from codrive.pipeline.errors import UserError
+from codrive.pipeline.params.files import PARAMS, PRESETS, preset, validated, with_overrides
+
+TRAINABLE = ("smoke", "quick", "study")
+# Links to the checkout's own files, so that there is one copy of each.
+COPIED = {"graph.yaml": "dvc.yaml", "dvc_config": ".dvc/config", "gitignore": ".gitignore"}
+
+
+def init_workspace(folder: Path, name: str, overrides: Sequence[str] = ()) -> None:
+    if name not in TRAINABLE:
+        raise UserError(f"there is no preset '{name}' to train with. Choose {', '.join(TRAINABLE)}.")
+    values = with_overrides(preset(name), overrides)
+    validated(values, "--set", for_training=True)
+    for taken in (PARAMS, ".dvc", *COPIED.values()):
+        if (folder / taken).exists():
+            raise UserError(f"{folder / taken} exists already. Choose another folder.")
+    if not shutil.which("git"):
+        raise UserError("DVC needs git, which is not installed.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for command in (["git", "init", "--quiet"], [sys.executable, "-m", "dvc", "init", "--quiet"]):
+        subprocess.run(command, cwd=folder, check=True, env=os.environ | {"DVC_NO_ANALYTICS": "1"})
+    for source, target in COPIED.items():
+        shutil.copyfile(PRESETS / source, folder / target)
+    writer = YAML()
+    writer.width = 1000
+    writer.dump(values, folder / PARAMS)
+    # DVCLive and `dvc exp` fail in a repository without a commit.
+    if subprocess.run(["git", "rev-parse", "--verify", "--quiet", "HEAD"], cwd=folder, capture_output=True).returncode:
+        files = [str(PARAMS), *COPIED.values(), ".dvc/.gitignore", ".dvcignore"]
+        git = ["git", "-c", "user.name=CoDrive", "-c", "user.email=codrive@localhost", "-c", "commit.gpgsign=false"]
+        for command in (["add", *files], ["commit", "--quiet", "--message", f"Start from the {name} preset", *files]):
+            subprocess.run([*git, *command], cwd=folder, check=True)
