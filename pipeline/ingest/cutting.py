@@ -78,7 +78,8 @@ def _with_one_pose_each(frames: Iterator[Frame], track: Track | None) -> Iterato
 
 
 def _checked_motion(world_from_camera: np.ndarray, first_frame: int) -> np.ndarray:
-    speed = np.linalg.norm(np.diff(world_from_camera[:, :3, 3], axis=0), axis=1).max(initial=0) * RATE
+    steps = np.diff(world_from_camera[:, :3, 3], axis=0)
+    speed = np.linalg.norm(steps, axis=1).max(initial=0) * RATE
     if speed > FASTEST:
         raise BadRecording(
             f"after frame {first_frame} its poses move at {speed:.0f} m/s. They must be in metres, without jumps"

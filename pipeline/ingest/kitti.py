@@ -29,6 +29,14 @@ def read_track(recording: Recording) -> Track | None:
     world_from_camera[:, :3, :3] = left @ right  # rounded text is not quite a rotation
     world_from_camera[:, :3, 3] = poses[:, :, 3]
 
+    # Over a whole drive a car goes forward, even if it backs up now and then.
+    steps = np.diff(world_from_camera[:, :3, 3], axis=0)
+    ahead, travelled = (steps * world_from_camera[1:, :3, 2]).sum(), np.linalg.norm(steps, axis=1).sum()
+    if travelled > 2 and ahead < -0.5 * travelled:
+        raise BadRecording(
+            f"in {recording.poses} the camera moves backward. The poses look inverted: they must map camera to world"
+        )
+
     projection = _projection(recording.calibration, CAMERA_OF_FOLDER.get(Path(recording.name).name.lower(), 0))
     intrinsics = projection[:, :3].copy()
     # Poses are those of camera 0; a projection's last column holds this camera's offset from it.

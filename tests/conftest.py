@@ -1,0 +1,30 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from codrive.pipeline.params.files import preset, validated
+
+settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+os.environ["DVC_NO_ANALYTICS"] = "1"
+
+
+@pytest.fixture(scope="session")
+def samples():
+    if "CODRIVE_SAMPLES" not in os.environ:
+        pytest.skip("CODRIVE_SAMPLES does not name a folder of real files")
+    return Path(os.environ["CODRIVE_SAMPLES"])
+
+
+@pytest.fixture(scope="session")
+def quick():
+    return validated(preset("quick"), "quick")
+
+
+@pytest.fixture(scope="session")
+def paper():
+    return validated(preset("paper"), "paper")

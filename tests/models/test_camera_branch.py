@@ -1,0 +1,79 @@
+"""The fast branch against the paper's equations, written out token by token in float64."""
+
+import numpy as np
+import pytest
+import torch
+from einops import rearrange
+from torch.testing import assert_close
+
+from tests.models.builders import model_with_cameras, random_cameras, stock_inputs
+
+T, H, W, HEADS, HEAD = 3, 2, 4, 2, 16
+
+
+def literal_branch(attn, video, text, world_from_camera, intrinsics, vehicle_of_view, own, is_global):
+    """One sample's output for the tokens of vehicle `own`; `video` is in the order of equation 16."""
+    views = len(vehicle_of_view)
+
+    def heads(linear, norm, tokens):
+        features = (tokens @ linear.weight.double().numpy().T + linear.bias.double().numpy()).reshape(-1, HEADS, HEAD)
+        if norm is None:
+            return features
+        return features / np.sqrt((features**2).mean(-1, keepdims=True) + 1e-6) * norm.weight.double().numpy()
+
+    q, k, v = heads(attn.to_q, attn.norm_q, video), heads(attn.to_k, attn.norm_k, video), heads(attn.to_v, None, video)
+    text_k, text_v = heads(attn.add_k_proj, attn.norm_added_k, text), heads(attn.add_v_proj, None, text)
+    extrinsics = np.linalg.inv(world_from_camera)
+    transforms, vehicles = [], []
+    for t, _, view, _ in np.ndindex(T, H, views, W):
+        relative = extrinsics[t, view] @ np.linalg.inv(extrinsics[0, 0])  # (4)
+        relative[:3, 3] /= 10
+        projection = np.diag([intrinsics[view, 0, 0], intrinsics[view, 1, 1], 1, 1]) @ relative  # (5)
+        transforms.append(np.kron(np.eye(HEAD // 4), projection))  # (17)
+        vehicles.append(vehicle_of_view[view])
+    inverses = np.linalg.inv(transforms)
+    visible = [j for j, vehicle in enumerate(vehicles) if is_global or vehicle == own]
+
+    outputs = []
+    for i in (i for i, vehicle in enumerate(vehicles) if vehicle == own):
+        per_head = []
+        for head in range(HEADS):
+            logits = [q[i, head] @ transforms[i] @ inverses[j] @ k[j, head] for j in visible]  # (7)
+            logits += [(transforms[i].T @ q[i, head]) @ key for key in text_k[:, head]]  # (6), text untransformed
+            weights = np.exp((np.array(logits) - max(logits)) / np.sqrt(HEAD))
+            values = [inverses[j] @ v[j, head] for j in visible] + list(text_v[:, head])
+            per_head.append(transforms[i] @ (weights / weights.sum() @ np.array(values)))  # (23)
+        outputs.append(np.concatenate(per_head))
+    return np.array(outputs)
+
+
+@pytest.mark.parametrize(("vehicles", "views"), [(2, 3), (3, 1)])
+@pytest.mark.parametrize(("block", "is_global"), [(0, False), (1, True)])
+@torch.no_grad()
+def test_branch_equals_the_equations(vehicles, views, block, is_global):
+    model, cameras = model_with_cameras(), random_cameras(vehicles, views)
+    attn, seen = model.transformer_blocks[block].attn, {}
+    hook = attn.register_forward_hook(
+        lambda _, args, kwargs, output: seen.update(kwargs, output=output), with_kwargs=True
+    )
+    model(**stock_inputs(images=vehicles * views), cameras=cameras)
+    hook.remove()
+    output, projection = seen.pop("output")[0], attn.to_camera_out.weight.double().clone()
+    attn.to_camera_out.weight.zero_()
+    added = rearrange(output - attn(**seen)[0], "(b n) (t m h w) c -> b n (t h m w) c", n=vehicles, t=T, m=views, h=H)
+
+    video = rearrange(seen["hidden_states"], "(b n) (t m h w) c -> b (t h n m w) c", n=vehicles, t=T, m=views, h=H)
+    for sample, length in enumerate([3 + 3, 3 + 2 + 5]):
+        for own in range(vehicles):
+            expected = literal_branch(
+                attn,
+                video[sample].double().numpy(),
+                seen["encoder_hidden_states"][sample * vehicles + own, :length].double().numpy(),
+                cameras.world_from_camera[sample].flatten(1, 2).numpy(),
+                cameras.intrinsics[sample].flatten(0, 1).numpy(),
+                np.repeat(range(vehicles), views),
+                own,
+                is_global,
+            )
+            assert np.abs(expected).max() > 0.1
+            assert_close(added[sample, own].double(), torch.from_numpy(expected) @ projection.T, atol=1e-4, rtol=0)

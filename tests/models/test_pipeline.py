@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import torch
+from diffusers import AutoencoderKLHunyuanVideo15, FlowMatchEulerDiscreteScheduler
+from torch.testing import assert_close
+from transformers import ByT5Tokenizer, T5Config, T5EncoderModel
+
+from codrive.models import CoDrivePipeline, PatchCodec
+from codrive.models.flow import Conditions, flow_loss, flow_times
+from tests.models.builders import CHANNELS, model_with_cameras, random_cameras
+
+
+def make_pipeline(vae):
+    text = T5EncoderModel(T5Config(vocab_size=384, d_model=12, d_kv=4, d_ff=8, num_layers=1, num_heads=2)).eval()
+    scheduler = FlowMatchEulerDiscreteScheduler(shift=3)
+    pipeline = CoDrivePipeline(vae, text, ByT5Tokenizer(), scheduler, model_with_cameras(), steps=2, guidance=2.0)
+    pipeline.set_progress_bar_config(disable=True)
+    return pipeline
+
+
+def real_vae():
+    return AutoencoderKLHunyuanVideo15(latent_channels=CHANNELS, block_out_channels=(8, 8, 8, 8, 8), layers_per_block=1)
+
+
+def generate(pipeline, vehicles=2, **options):
+    first = np.random.default_rng(0).integers(0, 256, (vehicles, 3, 16, 32, 3), dtype=np.uint8)
+    cameras = random_cameras(vehicles, 3, frames=5, batch=1)
+    return pipeline(first, cameras, **{"prompt": "a street"} | options, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize(("codec", "vehicles"), [(lambda: PatchCodec(CHANNELS), 3), (real_vae, 2)])
+def test_a_saved_pipeline_generates_the_same_video(tmp_path, codec, vehicles):
+    pipeline = make_pipeline(codec())
+    video = generate(pipeline, vehicles)
+    assert video.shape == (vehicles, 3, 5, 16, 32, 3)
+    assert video.std() > 1
+    pipeline.save_pretrained(tmp_path)
+    assert np.array_equal(generate(CoDrivePipeline.from_pretrained(tmp_path), vehicles), video)
+
+
+def test_guidance_runs_from_the_empty_prompt_to_the_prompt():
+    pipeline = make_pipeline(PatchCodec(CHANNELS))
+    unprompted = generate(pipeline, prompt="", guidance=1)
+    assert np.array_equal(generate(pipeline, guidance=0), unprompted)
+    assert not np.array_equal(generate(pipeline, guidance=1), unprompted)
+    assert not np.array_equal(generate(pipeline, guidance=1), generate(pipeline, guidance=6))
+
+
+def test_a_perfect_denoiser_has_no_loss_and_samples_the_data():
+    """Equations 8 and 9 and the sampler must agree on the direction of time and the order of views."""
+    data = torch.randn(1, 2, 3, CHANNELS, 3, 2, 4)
+    wide = torch.cat([data[:, vehicle, view] for vehicle in range(2) for view in range(3)], dim=-1)
+
+    def perfect(model_input, timestep, *_, **__):
+        noisy, first, mask = model_input.split([CHANNELS, CHANNELS, 1], dim=1)
+        assert mask[0, 0, :, 0, 0].tolist() == [1, 0, 0]
+        assert_close(first, wide * mask)
+        return ((noisy - wide) / (timestep / 1000),)
+
+    conditions = Conditions(data[:, :, :, :, :1], torch.zeros(1, 1, 12), torch.ones(1, 1, dtype=torch.bool))
+    assert flow_loss(perfect, data, torch.randn_like(data), torch.tensor([0.3]), conditions) < 1e-10
+    pipeline = make_pipeline(PatchCodec(CHANNELS))
+    pipeline.transformer.forward = perfect
+    assert_close(pipeline.sample(conditions, 3, steps=5), data, atol=1e-4, rtol=0)
+
+
+def test_the_median_flow_time_is_shifted():
+    assert flow_times(torch.tensor(0.5), shift=3).item() == pytest.approx(0.75)
+
+
+@pytest.mark.parametrize(
+    ("shape", "frames", "message"),
+    [((2, 3, 16, 32, 3), 6, "4k\\+1"), ((1, 3, 16, 32, 3), 5, "one scene"), ((2, 3, 20, 32, 3), 5, "multiples of 8")],
+)
+def test_inputs_that_do_not_fit_are_explained(shape, frames, message):
+    with pytest.raises(ValueError, match=message):
+        make_pipeline(PatchCodec(CHANNELS))(np.zeros(shape, np.uint8), random_cameras(2, 3, frames, batch=1))
+
+
+@torch.no_grad()
+def test_codec_is_causal_and_keeps_what_it_was_fitted_on():
+    def videos(count):
+        coarse = torch.rand(count, 3, 1, 4, 6) * 2 - 1
+        return torch.nn.functional.interpolate(coarse, (9, 32, 48), mode="trilinear")
+
+    torch.manual_seed(0)
+    training, video = videos(40), videos(1)
+    codec = PatchCodec.fit(lambda: [training], channels=16, patch=8, latent_scale=0.5)
+    latents = codec.encode(video).latent_dist.mode()
+    assert latents.shape == (1, 16, 3, 4, 6)
+    assert_close(codec.encode(video[:, :, :1]).latent_dist.mode(), latents[:, :, :1])
+    assert (codec.decode(latents).sample - video).std() < 0.05 * video.std()
+    scaled = codec.encode(training).latent_dist.mode() * codec.config.scaling_factor
+    assert scaled.square().mean().sqrt().item() == pytest.approx(0.5, rel=0.01)

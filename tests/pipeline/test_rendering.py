@@ -1,0 +1,126 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from codrive.models import Cameras
+from codrive.models.encoders import to_frames, to_pixels
+from codrive.models.reprojection import reproject
+from codrive.pipeline.evaluate.psnr import frozen, psnr
+from codrive.pipeline.params.data import ClipSize
+from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
+from codrive.pipeline.simulate.cases import Case, plan_case, record_case
+from codrive.pipeline.simulate.scenario import WEATHERS, Car
+
+SIZE = ClipSize(frames=5, height=192, width=320, crf=10)
+
+
+@pytest.fixture(scope="module")
+def simulator():
+    return BuiltinSimulator()
+
+
+@pytest.fixture
+def plan(simulator, quick):
+    def plan(mode, size=SIZE):
+        case = Case("case", "test", "test", "downtown", mode, 0)
+        return plan_case(case, simulator.load("test", "downtown"), size, quick.simulate.planning, quick.simulate.rig)
+
+    return plan
+
+
+def lift(scenario, depth, vehicle, view):
+    rows, columns = np.nonzero(depth < 40)
+    rays = np.linalg.solve(scenario.intrinsics, np.stack([columns + 0.5, rows + 0.5, np.ones(len(rows))]))
+    pose = scenario.world_from_camera[0, vehicle, view]
+    return pose[:3, :3] @ (rays * depth[rows, columns]) + pose[:3, 3:], rows, columns
+
+
+def project(scenario, points, vehicle, view):
+    inverse = np.linalg.inv(scenario.world_from_camera[0, vehicle, view])
+    x, y, z = scenario.intrinsics @ (inverse[:3, :3] @ points + inverse[:3, 3:])
+    return x / z, y / z, z
+
+
+@pytest.mark.parametrize("mode", ["following", "crossing"])
+def test_depth_reprojects_from_one_vehicle_into_the_other(simulator, plan, mode):
+    scenario = replace(plan(mode), weather="ClearNoon")
+    depth, frames = simulator.truth(scenario).depth[:, :, 0], simulator.film(scenario)[:, :, 0].astype(float)
+    errors, colours = [], []
+    for source, target in np.ndindex(3, 3):
+        points, rows, columns = lift(scenario, depth[0, source], 0, source)
+        x, y, z = project(scenario, points, 1, target)
+        inside = (z > 1) & (z < 40) & (x >= 0) & (x < SIZE.width) & (y >= 0) & (y < SIZE.height)
+        there = y[inside].astype(int), x[inside].astype(int)
+        errors += list(depth[1, target][there] / z[inside] - 1)
+        colours += list(np.abs(frames[1, target][there] - frames[0, source][rows[inside], columns[inside]]).mean(-1))
+    assert len(errors) > 5000
+    assert np.median(np.abs(errors)) < 0.015
+    # Something nearer may hide a point, but the other camera cannot see through it.
+    assert np.mean(np.array(errors) > 0.1) < 0.02
+    assert np.median(colours) < 6
+
+
+def test_the_road_is_where_the_depth_says(simulator, plan):
+    scenario = plan("oncoming")
+    points, rows, columns = lift(scenario, simulator.truth(scenario).depth[0, 1, 0], 0, 1)
+    just_ahead = (rows > 0.9 * SIZE.height) & (np.abs(columns - SIZE.width / 2) < 30)
+    assert np.abs(points[2, just_ahead]).max() < 0.03
+
+
+@pytest.mark.parametrize("kind", ["sedan", "van"])
+def test_a_box_holds_its_car_and_the_car_has_its_paint(simulator, plan, kind):
+    scenario = plan("oncoming")
+    cars = Car(kind, "red"), Car(kind, "blue")
+    scenario = replace(scenario, cars=cars, world_from_car=scenario.world_from_car[:, :2], weather="ClearNoon")
+    boxes, frames = simulator.truth(scenario).boxes[:, :, 0], simulator.film(scenario)[:, :, 0]
+    for observer, other, channel in ((0, 1, 2), (1, 0, 0)):
+        assert np.isnan(boxes[observer, :, observer]).all()
+        view = np.nanargmax(boxes[observer, :, other, 2] - boxes[observer, :, other, 0])
+        left, top, right, bottom = boxes[observer, view, other].astype(int)
+        x, y, _ = project(scenario, scenario.world_from_car[0, other, :3, 3:] + [[0], [0], [0.7]], observer, view)
+        assert left < x[0] < right
+        assert top < y[0] < bottom
+        assert frames[observer, view, top:bottom, left:right].mean(axis=(0, 1)).argmax() == channel
+
+
+def test_the_eleven_weathers_all_look_different(simulator, plan):
+    scenario = plan("following", SIZE.model_copy(update={"height": 24, "width": 40}))
+    pictures = np.array([simulator.film(replace(scenario, weather=weather))[0, 1, 0] for weather in WEATHERS], float)
+    differences = np.abs(pictures[:, None] - pictures).mean(axis=(2, 3, 4))
+    assert len(pictures) == 11
+    assert differences[np.triu_indices(11, 1)].min() > 2
+
+
+def test_a_case_does_not_depend_on_what_was_filmed_before(simulator, quick):
+    def record(town, style):
+        case = Case("case", "test", town, style, "turning", 0)
+        return record_case(case, simulator, quick.clips, quick.simulate.planning, quick.simulate.rig, 8).to_sample()
+
+    first = record("test", "downtown")
+    assert record("other", "old_town") != first
+    assert record("test", "downtown") == first
+
+
+@pytest.mark.parametrize("mode", ["turning", "following", "oncoming"])
+def test_reprojection_with_exact_depth_follows_the_cameras(simulator, plan, mode):
+    scenario = plan(mode, SIZE.model_copy(update={"frames": 9, "height": 48, "width": 80}))
+    scenario = replace(scenario, cars=scenario.cars[:2], world_from_car=scenario.world_from_car[:, :2])
+    frames, truth = simulator.film(scenario), simulator.truth(scenario)
+
+    def reprojected(offset):
+        poses = scenario.world_from_camera.copy()
+        poses[..., :3, 3] += offset
+        cameras = Cameras.from_pixels(poses, np.tile(scenario.intrinsics, (2, 3, 1, 1)), 48, 80)
+        return reproject(to_pixels(frames)[:, :, :, 0], torch.from_numpy(truth.depth[:, :, 0]), cameras)
+
+    result = reprojected(0)
+    assert psnr(to_frames(result.video), frames) > psnr(frozen(frames), frames) + 4
+    assert psnr(to_frames(reprojected([4e6, -3e6, 100]).video), to_frames(result.video)) > 40
+    boxes = np.stack([truth.boxes[0, :, :, 1], truth.boxes[1, :, :, 0]])
+    whole = np.argwhere((boxes[..., 0] > 0) & (boxes[..., 2] < 80) & (boxes[..., 2] - boxes[..., 0] > 5))
+    assert len(whole)
+    for vehicle, view, time in whole:
+        left, top, right, bottom = boxes[vehicle, view, time].astype(int)
+        assert result.masks[vehicle, view, 1, time, top:bottom, left:right].mean() > 0.5

@@ -1,0 +1,113 @@
+"""The whole pipeline, through the real `dvc repro`."""
+
+import re
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from codrive.models import Cameras, CoDrivePipeline
+from codrive.pipeline.clips.shards import read_clips
+from codrive.pipeline.files import tree_hashes
+from codrive.pipeline.report.stage import render_page
+from tests.pipeline.recordings import numbered_frames, write_kitti, write_video
+
+TRAINING = {f"train@stage{number}" for number in range(1, 6)}
+AFTER_TRAINING = {"export", "generate", "evaluate", "report"}
+
+
+def test_a_second_run_does_nothing(finished):
+    assert finished.repro() == set()
+    assert str(finished.root) not in (finished.root / "dvc.lock").read_text()
+
+
+def test_the_report_has_scores_and_every_file_it_shows(finished):
+    metrics = finished.json("reports/metrics.json")
+    assert set(metrics) == {"codrive", "reprojection", "frozen", "blurred"}
+    assert metrics["blurred"]["psnr"] > metrics["frozen"]["psnr"]
+    page = (finished.root / "reports/index.html").read_text()
+    assert f"{metrics['codrive']['pose_loss_ratio']:.2f}" in page
+    assert "stand in for real posed data" in page
+    shown = re.findall(r'src="(.+?)"', page)
+    assert len(shown) == 5
+    assert all((finished.root / "reports" / path).stat().st_size > 1000 for path in shown)
+
+
+def test_a_caption_stays_text_in_the_report():
+    model = {"attention": "local", "geometry": "none", "scratch_aids": True, "reprojection": False}
+    benchmark = [{"scene": "town", "frames": 5, "height": 8, "width": 8}]
+    captions = [{"id": "clip", "caption": "<script>alert(1)</script>"}]
+    page = render_page(metrics={}, model=model, stages={}, benchmark=benchmark, cases=[], captions=captions)
+    assert "&lt;script&gt;alert(1)" in page
+    assert "<script>" not in page
+
+
+def test_the_camera_branch_starts_learning_in_stage_2(finished):
+    def branch(stage):
+        weights = load_file(finished.root / f"outputs/stages/stage{stage}/diffusion_pytorch_model.safetensors")
+        return weights["transformer_blocks.0.attn.to_camera_out.weight"]
+
+    assert not branch(1).any()
+    assert branch(2).any()
+    assert not torch.equal(branch(4), branch(5))
+
+
+def test_the_exported_model_generates_from_python(finished):
+    pipeline = CoDrivePipeline.from_pretrained(finished.root / "outputs/model")
+    clip = next(read_clips(finished.root / "data/clips/simulated/benchmark"))
+    first = clip.frames()[:, :, 0]
+    cameras = Cameras.from_pixels(clip.calibration.world_from_camera, clip.calibration.intrinsics, *first.shape[2:4])
+    video = pipeline(first, cameras, clip.meta.description)
+    assert video.shape == clip.frames().shape
+    assert np.abs(video[:, :, 0].astype(int) - first).mean() < 15
+    assert (pipeline.config.steps, pipeline.scheduler.config.shift) == (2, finished.params.sampler.shift)
+
+
+def test_runtime_settings_rerun_nothing_and_the_sampler_reruns_no_training(workspace):
+    workspace.set("runtime.workers=2", "runtime.checkpoint_minutes=1")
+    assert workspace.repro() == set()
+    workspace.set("sampler.steps=1")
+    assert workspace.repro() == AFTER_TRAINING
+
+
+def test_ray_workers_simulate_the_same_bytes(workspace, finished):
+    workspace.set("runtime.workers=2")
+    workspace.run("rm", "-rf", "data/clips/simulated", ".codrive/state")
+    workspace.run("codrive", "stage", "simulate")
+    assert tree_hashes(workspace.root / "data/clips") == tree_hashes(finished.root / "data/clips")
+
+
+def check_sources_come_and_go(workspace, unposed, posed):
+    model = tree_hashes(workspace.root / "outputs/model")
+    workspace.set(f"sources.dashcam.root={unposed}", f"sources.kitti.root={posed}", "train.stage1.steps=12")
+    assert workspace.repro() == {"ingest", "caption", "encode_real", "select"} | TRAINING | AFTER_TRAINING
+    captions = pq.read_table("data/captions.parquet").to_pylist()
+    assert {row["id"].split("-")[0] for row in captions} == {"dashcam", "kitti"}
+    assert all(len(row["caption"].split()) >= 3 for row in captions)
+    assert [workspace.sources_seen(stage) for stage in (1, 2, 4, 5)] == [
+        {"pairs", "dashcam", "kitti"},
+        {"pairs", "kitti"},
+        {"pairs"},
+        {"pairs", "kitti"},
+    ]
+    assert "stand in for real" not in (workspace.root / "reports/index.html").read_text()
+    assert tree_hashes(workspace.root / "outputs/model") != model
+
+    workspace.set("sources=", "train.stage1.steps=6")
+    assert not workspace.repro() & ({"simulate", "fit", "encode_simulated"} | TRAINING)
+    assert tree_hashes(workspace.root / "outputs/model") == model
+    assert set().union(*map(workspace.sources_seen, range(1, 6))) == {"pairs", "stand_in"}
+    assert not list(workspace.root.glob("data/*/real/*.tar"))
+
+
+def test_own_video_is_captioned_and_trained_on_until_it_is_removed(workspace, tmp_path):
+    write_video(tmp_path / "dashcam/drive.mp4", numbered_frames(9))
+    write_kitti(tmp_path / "kitti")
+    check_sources_come_and_go(workspace, tmp_path / "dashcam", tmp_path / "kitti")
+
+
+@pytest.mark.slow
+def test_real_files_are_captioned_and_trained_on_until_they_are_removed(workspace, samples):
+    check_sources_come_and_go(workspace, samples / "dashcam", samples / "kitti")

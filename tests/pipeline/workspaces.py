@@ -1,0 +1,45 @@
+import json
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from codrive.pipeline.params.files import read_yaml, validated, with_overrides
+
+
+@dataclass
+class Workspace:
+    root: Path
+
+    @classmethod
+    def create(cls, root, preset="smoke"):
+        subprocess.run(["codrive", "init", root, "--preset", preset], check=True)
+        return cls(root)
+
+    def copy(self, root):
+        return Workspace(shutil.copytree(self.root, root))
+
+    @property
+    def params(self):
+        return validated(read_yaml(self.root / "params.yaml"), "params.yaml")
+
+    def set(self, *overrides):
+        YAML().dump(with_overrides(read_yaml(self.root / "params.yaml"), overrides), self.root / "params.yaml")
+
+    def run(self, *command):
+        result = subprocess.run(command, cwd=self.root, capture_output=True, text=True, timeout=900)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    def repro(self, *targets):
+        """The stages that ran, apart from the one that always does."""
+        return set(re.findall(r"Running stage '(.+)'", self.run("dvc", "repro", *targets))) - {"fingerprint"}
+
+    def json(self, path):
+        return json.loads((self.root / path).read_text())
+
+    def sources_seen(self, stage):
+        return set(self.json(f"outputs/logs/stage{stage}/metrics.json")["samples"])
