@@ -9,7 +9,7 @@ stages:
 
   simulate:
     cmd: codrive stage simulate
-    deps: [.codrive/fingerprints/simulate]
+    deps: [.codrive/fingerprints/simulate, .codrive/fingerprints/maps]
     params: [clips, simulate]
     outs: [data/clips/simulated/pairs, data/clips/simulated/stand_in, data/clips/simulated/benchmark]
 

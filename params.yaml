@@ -5,6 +5,17 @@ runtime: # changing these reruns nothing
   model_workers: 1 # processes that caption, encode, train and generate, with a GPU each on cuda
   device: auto # auto, cpu or cuda
   checkpoint_minutes: 5
+  collection: # a path or URL that `codrive collect` fills; when set, `dvc repro` adopts its clips
+  carla:
+    binary: # one of: the path of CarlaUE4.sh,
+    image: # a container image, such as carlasim/carla:0.9.16,
+    attach: [] # or running servers, as host:port
+    servers: 1 # to launch
+    gpus_per_server: 1
+    first_port: 2000 # each server takes ten
+    restart_every: 100 # cases
+    timeout: 60 # seconds
+    startup_timeout: 300
 
 # Your own video, as `name: {root: folder or file}`. For example:
 #   sources:
@@ -19,12 +30,13 @@ clips:
 
 simulate:
   seed: 0
-  pairs: {cases: 384, towns: 16, style: downtown} # two vehicles, for training
-  stand_in: {cases: 48, towns: 2, style: old_town} # one vehicle, in place of real posed data
-  benchmark: {cases: 48, towns: 8, style: downtown} # two vehicles, in towns that training never sees
+  # `towns` is how many to generate, a list of .xodr files, or with `simulator: carla` a list of its maps.
+  pairs: {cases: 384, towns: 16, vehicles: 2, simulator: builtin, style: downtown} # for training
+  stand_in: {cases: 48, towns: 2, vehicles: 1, simulator: builtin, style: old_town} # in place of real posed data
+  benchmark: {cases: 48, towns: 8, vehicles: 2, simulator: builtin, style: downtown} # never trained on
   cases_per_shard: 24
   truth_every: 16 # store exact depth and boxes at every nth frame; 0 stores none
-  rig: {field_of_view: 70, side_yaw: 55, pitch: -4, height: 1.65, side_offset: 0.35, center_ahead: 0.3}
+  rig: {field_of_view: 70, side_yaw: 55, pitch: -4, height: 1.65, side_offset: 0.35, ahead: 0, center_ahead: 0.3}
   planning:
     modes: [crossing, following, oncoming, turning, merging, parallel]
     min_speed: 4.8 # m/s
@@ -32,7 +44,12 @@ simulate:
     speed_jitter: 0.08 # share of the speed
     lateral_jitter: 0.15 # metres
     lane_changes: true # the paper's routes never change lane
-    background_vehicles: 6 # at most
+    background:
+      vehicles: 6 # at most
+      pedestrians: 0 # CARLA only
+      near_share: 1 # placed within 50 m of the focal paths
+      corridor: 3 # metres around those paths in which none starts
+      min_visible: 0 # a case in which fewer are seen is rejected
     filters: # metres, and frames out of 81
       min_distance: 3 # the paper's 8 rejects a pass in the next lane
       max_distance: 34

@@ -6,7 +6,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-CASES = ("denoiser",)
+CASES = ("denoiser", "planner")
 REPORT = Path("reports/speed.json")
 
 
@@ -21,10 +21,8 @@ def main() -> None:
                 if result.target is None
                 else f" ({'meets' if result.ratio >= result.target else 'MISSES'} {result.target}x)"
             )
-            print(
-                f"{result.name}: {result.ours:.4g} against {result.baseline:.4g} {result.unit}, {result.ratio:.2f}x{verdict}",
-                flush=True,
-            )
+            figures = f"{result.ours:.4g} against {result.baseline:.4g} {result.unit}"
+            print(f"{result.name}: {figures}, {result.ratio:.2f}x{verdict}", flush=True)
             rows.append(asdict(result) | {"ratio": result.ratio})
     REPORT.parent.mkdir(exist_ok=True)
     REPORT.write_text(json.dumps(rows, indent=1) + "\n")

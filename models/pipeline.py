@@ -95,7 +95,8 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
     def _check(self, first_frames: np.ndarray, cameras: Cameras) -> None:
         if first_frames.ndim != 5 or first_frames.shape[-1] != 3 or first_frames.dtype != np.uint8:
             raise ValueError(
-                f"first_frames must be uint8 [vehicle, view, height, width, 3], not {first_frames.dtype} {first_frames.shape}"
+                f"first_frames must be uint8 [vehicle, view, height, width, 3], "
+                f"not {first_frames.dtype} {first_frames.shape}"
             )
         scenes, frames, *rig = cameras.world_from_camera.shape[:4]
         if scenes != 1 or tuple(rig) != first_frames.shape[:2]:

@@ -47,6 +47,41 @@ def ingest(
 
 
 @app.command()
+def plan(
+    town: Annotated[Path, typer.Option("--map", help="An OpenDRIVE file.")],
+    out: Annotated[Path, typer.Option(help="A new or empty folder.")],
+    count: Annotated[int, typer.Option(min=1, max=1_000_000)] = 24,
+    seed: int = 0,
+    overrides: Overrides = None,
+) -> None:
+    """Preview scenarios on a map, without a simulator."""
+    from codrive.pipeline.params.files import command_params
+    from codrive.pipeline.simulate.preview import preview
+
+    preview(command_params(overrides or []), town, count, seed, out)
+    print(f"See {out / 'plans.png'}")
+
+
+@app.command()
+def collect(overrides: Overrides = None) -> None:
+    """Simulate into the shared storage at runtime.collection, for `dvc repro` to adopt. Run it again to resume."""
+    from codrive.pipeline.code_hash import code_fingerprint
+    from codrive.pipeline.params.files import command_params
+    from codrive.pipeline.simulate import collection
+
+    collection.collect(command_params(overrides or []), code_fingerprint("simulate"))
+
+
+@app.command()
+def carla_check(overrides: Overrides = None) -> None:
+    """Film one case on a real CARLA server, and check its synchronisation and geometry."""
+    from codrive.pipeline.params.files import command_params
+    from codrive.pipeline.simulate.carla.check import check_carla
+
+    check_carla(command_params(overrides or []))
+
+
+@app.command()
 def stage(name: str, item: Annotated[str, typer.Argument()] = "") -> None:
     """Run one stage of dvc.yaml. `dvc repro` calls this."""
     from codrive.pipeline.stages import run_stage

@@ -9,6 +9,7 @@ import torch
 
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.params.root import Runtime
+from codrive.pipeline.units import Crew
 
 if TYPE_CHECKING:
     from codrive.models.pipeline import CoDrivePipeline
@@ -21,6 +22,10 @@ def device_type(runtime: Runtime) -> str:
     if runtime.device == "cuda" and runtime.model_workers == 1 and not torch.cuda.is_available():
         raise UserError("runtime.device is cuda, but torch finds no GPU.")
     return runtime.device
+
+
+def model_crew(runtime: Runtime) -> Crew:
+    return Crew(runtime.model_workers, gpus=1 if device_type(runtime) == "cuda" else 0)
 
 
 def load_pipeline(folder: Path, device: str) -> "CoDrivePipeline":

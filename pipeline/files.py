@@ -1,10 +1,12 @@
-"""Publishing files without copying them."""
+"""Linking, listing and hashing files."""
 
 import hashlib
 import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
+
+from codrive.pipeline.errors import UserError
 
 
 def link(source: Path | str, target: Path | str) -> None:
@@ -18,6 +20,12 @@ def link(source: Path | str, target: Path | str) -> None:
 
 def link_tree(source: Path, target: Path) -> None:
     shutil.copytree(source, target, copy_function=link, dirs_exist_ok=True)
+
+
+def require_empty(folder: Path, but: str = "") -> None:
+    """Commands never write over, or among, a user's own files."""
+    if folder.exists() and any(path.name != but for path in folder.iterdir()):
+        raise UserError(f"{folder} is not empty. Choose a new folder.")
 
 
 def file_hash(path: Path) -> str:

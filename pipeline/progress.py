@@ -18,6 +18,7 @@ def say(message: str) -> None:
 class Progress:
     def __init__(self, title: str, total: int, done: int = 0, quiet: bool = False) -> None:
         self.title, self.total, self.done, self.done_before, self.quiet = title, total, done, done, quiet
+        self.note = ""
         self.started = self.logged = time.monotonic()
         self.bar = progress.Progress(
             progress.BarColumn(),
@@ -37,13 +38,13 @@ class Progress:
         if not self.bar.disable:
             self.bar.stop()
         if not self.quiet:
-            say(f"{self.title}: {self.done}/{self.total} in {_clock(time.monotonic() - self.started)}")
+            say(f"{self.title}: {self.done}/{self.total} in {_clock(time.monotonic() - self.started)}{self.note}")
 
     def advance(self, note: str = "") -> None:
-        self.done += 1
+        self.done, self.note = self.done + 1, f", {note}" if note else ""
         now = time.monotonic()
         left = (now - self.started) / (self.done - self.done_before) * (self.total - self.done)
-        line = f"{self.title}: {self.done}/{self.total}, {_clock(left)} left" + (f", {note}" if note else "")
+        line = f"{self.title}: {self.done}/{self.total}, {_clock(left)} left{self.note}"
         self.bar.update(self.task, completed=self.done, description=line)
         if not self.quiet and not console.is_terminal and now - self.logged > LOG_EVERY:
             self.logged = now

@@ -14,7 +14,7 @@ from codrive.pipeline.params.files import PARAMS, PRESETS, preset, validated, wi
 
 TRAINABLE = ("smoke", "quick", "study")
 # Links to the checkout's own files, so that there is one copy of each.
-COPIED = {"graph.yaml": "dvc.yaml", "dvc_config": ".dvc/config", "gitignore": ".gitignore"}
+COPIED = {"graph.yaml": "dvc.yaml", "dvc_config": ".dvc/config", "gitignore": ".gitignore", "ray_job": "ray_job.yaml"}
 
 
 def init_workspace(folder: Path, name: str, overrides: Sequence[str] = ()) -> None:

@@ -22,14 +22,12 @@ def run(context: Context) -> None:
     if wanted := {name: rows for name, rows in shards.items() if rows}:
         # Imported here: torch takes seconds to load, and often there is nothing to caption.
         from codrive.pipeline.caption.local import Captioner
-        from codrive.pipeline.devices import device_type
+        from codrive.pipeline.devices import device_type, model_crew
 
         device = device_type(params.runtime)
         captioner = partial(Captioner, params.caption, layout.REAL_CLIPS.absolute(), device)
         key = digest(context.code, params.caption)
-        folders = run_units(
-            "Captioning shards", wanted, captioner, context.state, key, params.runtime.model_workers, device == "cuda"
-        )
+        folders = run_units("Captioning shards", wanted, captioner, context.state, key, model_crew(params.runtime))
         for folder in folders.values():
             captions |= json.loads((folder / "captions.json").read_text())
     schema = pa.schema({"id": pa.string(), "caption": pa.string()})

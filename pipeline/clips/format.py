@@ -60,7 +60,8 @@ class Truth:
 
     frames: Int[np.ndarray, " time"]
     depth: Float[np.ndarray, "vehicle view time height width"]  # metres along the optical axis; inf for the sky
-    boxes: Float[np.ndarray, "vehicle view time car left_top_right_bottom"]  # of visible pixels; NaN if there are none
+    # Of each actor's visible pixels; NaN if there are none. Only the built-in simulator gives them.
+    boxes: Float[np.ndarray, "vehicle view time actor left_top_right_bottom"] | None = None
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,9 @@ class Clip:
         for member, arrays in (("cameras.npz", self.calibration), ("truth.npz", self.truth)):
             if arrays:
                 archive = io.BytesIO()
-                np.savez_compressed(archive, **vars(arrays))
+                np.savez_compressed(
+                    archive, **{name: array for name, array in vars(arrays).items() if array is not None}
+                )
                 sample[member] = archive.getvalue()
         return sample
 

@@ -33,14 +33,12 @@ def run(context: Context) -> None:
     folders: dict[str, Path] = {}
     if shards:
         # Imported here: torch takes seconds to load, and often there are no real clips.
-        from codrive.pipeline.devices import device_type
+        from codrive.pipeline.devices import device_type, model_crew
         from codrive.pipeline.encode.encoder import Encoder
 
         runtime = context.params.runtime
         device = device_type(runtime)
         encoder = partial(Encoder, layout.ENCODERS.absolute(), clips.absolute(), device)
         key = digest(context.code, tree_hashes(layout.ENCODERS))
-        folders = run_units(
-            "Encoding shards", shards, encoder, context.state, key, runtime.model_workers, device == "cuda"
-        )
+        folders = run_units("Encoding shards", shards, encoder, context.state, key, model_crew(runtime))
     merge_sets(folders.values(), layout.LATENTS / context.item)

@@ -1,9 +1,11 @@
-"""Runs every time, and writes one small file per stage's code and one for the raw sources."""
+"""Runs every time, and writes one small file per stage's code, one for the maps and one for the raw sources."""
+
+from pathlib import Path
 
 from codrive.pipeline import layout
 from codrive.pipeline.code_hash import code_fingerprint
 from codrive.pipeline.errors import UserError
-from codrive.pipeline.files import file_stamps, visible_files
+from codrive.pipeline.files import file_hash, file_stamps, visible_files
 from codrive.pipeline.seeds import digest
 from codrive.pipeline.stages import Context, stage_names
 
@@ -12,6 +14,8 @@ def run(context: Context) -> None:
     layout.FINGERPRINTS.mkdir(parents=True, exist_ok=True)
     for stage in stage_names():
         (layout.FINGERPRINTS / stage).write_text(code_fingerprint(stage))
+    maps = [Path(town) for cases in context.params.simulate.sets.values() for town in cases.map_files]
+    (layout.FINGERPRINTS / "maps").write_text(digest([file_hash(path) for path in maps]))
     stamps = {}
     for name, source in context.params.sources.items():
         if not source.root.exists():

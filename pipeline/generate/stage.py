@@ -5,7 +5,7 @@ from functools import partial
 
 from codrive.pipeline import layout
 from codrive.pipeline.clips.shards import merge_sets, read_manifest
-from codrive.pipeline.devices import device_type
+from codrive.pipeline.devices import device_type, model_crew
 from codrive.pipeline.files import tree_hashes
 from codrive.pipeline.generate.generator import Case, Generator
 from codrive.pipeline.seeds import digest, random_stream
@@ -28,9 +28,7 @@ def run(context: Context) -> None:
     settings = params.generate, params.train.recipe.shift, params.clips.crf
     generator = partial(Generator, layout.MODEL.absolute(), layout.BENCHMARK.absolute(), *settings, device)
     key = digest(context.code, settings, tree_hashes(layout.MODEL))
-    folders = run_units(
-        "Generating cases", cases, generator, context.state, key, params.runtime.model_workers, device == "cuda"
-    )
+    folders = run_units("Generating cases", cases, generator, context.state, key, model_crew(params.runtime))
     for method in (path.name for path in folders[rows[0]["id"]].iterdir() if path.is_dir()):
         merge_sets([folder / method for folder in folders.values()], layout.GENERATED / method)
     losses = {name: json.loads((folder / "losses.json").read_text()) for name, folder in folders.items()}

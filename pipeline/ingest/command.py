@@ -6,6 +6,7 @@ from pathlib import Path
 
 from codrive.pipeline.code_hash import code_fingerprint
 from codrive.pipeline.errors import UserError
+from codrive.pipeline.files import require_empty
 from codrive.pipeline.ingest.sources import ingest
 from codrive.pipeline.params.files import command_params
 
@@ -17,8 +18,7 @@ def ingest_folder(kind: str, root: Path, out: Path, overrides: Sequence[str]) ->
     if kind != "video":
         raise UserError(f"there is no source '{kind}'. Sources: video.")
     params = command_params([f"sources.{kind}.root=.", *overrides])
-    if out.exists() and any(path.name != RESUME for path in out.iterdir()):
-        raise UserError(f"{out} is not empty. Choose a new folder.")
+    require_empty(out, but=RESUME)
     source = params.sources[kind].model_copy(update={"root": root})
     count = ingest({kind: source}, params.clips, out, out / RESUME, code_fingerprint("ingest"), params.runtime.workers)
     shutil.rmtree(out / RESUME)

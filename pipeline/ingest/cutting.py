@@ -20,7 +20,8 @@ FASTEST = 70.0  # m/s
 
 def scene_id(source: str, recording: Recording) -> str:
     """Safe as a file name and as a WebDataset key, and distinct for distinct recordings."""
-    return f"{source}-{re.sub(r'[^A-Za-z0-9]+', '_', Path(recording.name).stem)[:40]}-{digest(source, recording.name)[:10]}"
+    readable = re.sub(r"[^A-Za-z0-9]+", "_", Path(recording.name).stem)[:40]
+    return f"{source}-{readable}-{digest(source, recording.name)[:10]}"
 
 
 def cut_clips(name: str, source: Source, recording: Recording, size: ClipSize) -> Iterator[Clip]:

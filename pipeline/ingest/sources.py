@@ -17,7 +17,7 @@ from codrive.pipeline.ingest.video_source import find_recordings
 from codrive.pipeline.params.data import ClipSize, Source
 from codrive.pipeline.progress import say
 from codrive.pipeline.seeds import digest
-from codrive.pipeline.units import run_units
+from codrive.pipeline.units import Crew, run_units
 
 REASON = "reason.txt"
 SHOWN = 10  # rejections; rejected.json has all of them
@@ -51,7 +51,7 @@ def ingest(sources: Mapping[str, Source], size: ClipSize, out: Path, store: Path
         for name, source in sorted(sources.items())
         for recording in find_recordings(source.root)
     }
-    folders = run_units("Cutting recordings", jobs, partial(Cutter, size), store, digest(code, size), workers)
+    folders = run_units("Cutting recordings", jobs, partial(Cutter, size), store, digest(code, size), Crew(workers))
     rejected: dict[str, dict[str, str]] = {name: {} for name in sorted(sources)}
     for key, job in jobs.items():
         if (folders[key] / REASON).exists():

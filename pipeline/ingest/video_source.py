@@ -60,7 +60,8 @@ def _refuse_shared_poses(videos: list[Recording]) -> None:
     for video in videos:
         if video.poses and owners.setdefault(video.poses, video.name) != video.name:
             raise UserError(
-                f"{video.poses} could belong to {owners[video.poses]} or to {video.name}.\nGive each posed video its own folder."
+                f"{video.poses} could belong to {owners[video.poses]} or to {video.name}.\n"
+                "Give each posed video its own folder."
             )
 
 

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, StringConstraints, model_validator
 
 from codrive.pipeline.params.base import Count, Group, Natural, Positive
 from codrive.pipeline.params.data import Caption, ClipSize, Encoders, Source
-from codrive.pipeline.params.simulation import Simulate
+from codrive.pipeline.params.simulation import Carla, Simulate
 from codrive.pipeline.params.training import Generate, Model, Sampler, Train
 
 SIMULATED = ("pairs", "stand_in")
@@ -19,6 +19,8 @@ class Runtime(Group):
     model_workers: Count
     device: Literal["auto", "cpu", "cuda"]
     checkpoint_minutes: Positive
+    collection: str | None
+    carla: Carla
 
 
 class Params(Group):
@@ -59,5 +61,7 @@ class Params(Group):
             raise ValueError(
                 "model.reprojection fits its depth network on exact depth: set simulate.truth_every above 0"
             )
+        if not self.simulate.pairs.cases:
+            raise ValueError("simulate.pairs.cases must be at least 1: the codec is fitted on them")
         if self.simulate.benchmark.cases < 2:
             raise ValueError("simulate.benchmark.cases must be at least 2, so that cases can exchange trajectories")

@@ -1,8 +1,9 @@
 """Parameters of scenario planning and rendering (appendix A.1)."""
 
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from codrive.pipeline.params.base import Count, Group, Natural, NonNegative, Positive, Share
 
@@ -16,6 +17,7 @@ class Rig(Group):
     pitch: float
     height: Positive
     side_offset: NonNegative
+    ahead: float
     center_ahead: float
 
 
@@ -36,6 +38,14 @@ class Filters(Group):
     leader_must_see: bool
 
 
+class Background(Group):
+    vehicles: Annotated[int, Field(ge=0, le=200)]
+    pedestrians: Annotated[int, Field(ge=0, le=200)]
+    near_share: Share
+    corridor: NonNegative
+    min_visible: Natural
+
+
 class Planning(Group):
     modes: Annotated[tuple[Mode, ...], Field(min_length=1)]
     min_speed: Positive
@@ -43,7 +53,7 @@ class Planning(Group):
     speed_jitter: Share
     lateral_jitter: NonNegative
     lane_changes: bool
-    background_vehicles: Natural
+    background: Background
     filters: Filters
 
     @model_validator(mode="after")
@@ -55,10 +65,32 @@ class Planning(Group):
         return self
 
 
+def is_map_file(town: str) -> bool:
+    return town.lower().endswith(".xodr")
+
+
 class CaseSet(Group):
-    cases: Count
-    towns: Count
+    cases: Natural
+    towns: Count | Annotated[tuple[str, ...], Field(min_length=1)]  # how many to generate, or which to use
+    vehicles: Annotated[int, Field(ge=1, le=26)]
+    simulator: Literal["builtin", "carla"]
     style: Style
+
+    @property
+    def named_towns(self) -> tuple[str, ...]:
+        return self.towns if isinstance(self.towns, tuple) else ()
+
+    @property
+    def map_files(self) -> tuple[str, ...]:
+        return tuple(filter(is_map_file, self.named_towns))
+
+    @model_validator(mode="after")
+    def _towns_suit_the_simulator(self) -> Self:
+        if self.simulator == "carla" and (self.map_files or not self.named_towns):
+            raise ValueError("with CARLA, towns must be a list of its maps, such as [Town01, Town03]")
+        if self.simulator == "builtin" and self.map_files != self.named_towns:
+            raise ValueError("with the built-in simulator, towns must be a number or a list of .xodr files")
+        return self
 
 
 class Simulate(Group):
@@ -70,3 +102,34 @@ class Simulate(Group):
     truth_every: Natural
     rig: Rig
     planning: Planning
+
+    @property
+    def sets(self) -> dict[str, CaseSet]:
+        return {name: cases for name, cases in self if isinstance(cases, CaseSet)}
+
+    @model_validator(mode="after")
+    def _benchmark_is_unseen(self) -> Self:
+        trained = {Path(town).stem for town in (*self.pairs.named_towns, *self.stand_in.named_towns)}
+        if both := trained & {Path(town).stem for town in self.benchmark.named_towns}:
+            raise ValueError(f"{min(both)} is a benchmark town and a training town")
+        return self
+
+
+class Carla(Group):
+    """How to reach servers. None of it changes a clip."""
+
+    binary: Annotated[Path, AfterValidator(Path.expanduser)] | None
+    image: str | None
+    attach: tuple[Annotated[str, StringConstraints(pattern=r"^.+:\d+$")], ...]
+    servers: Count
+    gpus_per_server: Share
+    first_port: Annotated[int, Field(ge=1024, le=65000)]
+    restart_every: Count
+    timeout: Positive
+    startup_timeout: Positive
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if sum(map(bool, (self.binary, self.image, self.attach))) > 1:
+            raise ValueError("give only one of binary, image and attach")
+        return self

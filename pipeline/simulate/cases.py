@@ -1,6 +1,8 @@
 """From a case's name to its clip. The name alone seeds every choice."""
 
-from dataclasses import asdict, dataclass
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -10,76 +12,131 @@ from codrive.pipeline.params.data import ClipSize
 from codrive.pipeline.params.simulation import Mode, Planning, Rig, Style
 from codrive.pipeline.seeds import random_stream
 from codrive.pipeline.simulate import rig as mounting
-from codrive.pipeline.simulate.lanes import LaneGraph
+from codrive.pipeline.simulate.metadata import describe, details, visible_frames
 from codrive.pipeline.simulate.planner import Planner
-from codrive.pipeline.simulate.scenario import CAR_KINDS, COOL, NEUTRAL, WARM, WEATHERS, Car, Scenario, Simulator
+from codrive.pipeline.simulate.routes import boxes_overlap
+from codrive.pipeline.simulate.scenario import (
+    CAR_KINDS,
+    COOL,
+    NEUTRAL,
+    PEDESTRIAN,
+    WARM,
+    WEATHERS,
+    Car,
+    Footage,
+    Rejected,
+    Scenario,
+    Simulator,
+)
 
-PLACES: dict[Style, str] = {"downtown": "city street", "old_town": "old town street"}
+SEEDS = 40  # tried for one case
 
 
 @dataclass(frozen=True)
 class Case:
     id: str
     source: str
-    town: str
+    town: str  # a generated town's name, an OpenDRIVE file, or a CARLA map
     style: Style
-    mode: Mode | None  # None is one vehicle driving alone
+    vehicles: int
+    number: int  # cases take their town's modes in turn
     seed: int
+    town_hash: str = ""  # of an OpenDRIVE file
 
 
-def plan_case(case: Case, graph: LaneGraph, size: ClipSize, planning: Planning, rig: Rig) -> Scenario:
-    random = random_stream("case", case.seed, case.id)
-    planner = Planner(graph, size.frames, planning, rig)
-    focal = planner.pair(case.mode, random) if case.mode else planner.single(random)
+def plan_scenario(
+    planner: Planner,
+    mode: Mode | None,
+    vehicles: int,
+    size: ClipSize,
+    focal_kinds: tuple[str, ...],
+    random: np.random.Generator,
+) -> Scenario:
+    focal = planner.group(mode, vehicles, random)
     if focal is None:
-        raise UserError(
-            f"town {case.town} holds no '{case.mode or 'single'}' drive of {size.frames} frames that passes the filters.\n"
-            "Loosen simulate.planning.filters, or take the mode out of simulate.planning.modes."
-        )
+        raise Rejected("no route")
     poses = np.concatenate([focal, planner.traffic(focal, random)], axis=1)
-    palettes = [WARM, COOL][: focal.shape[1]] + [NEUTRAL] * (poses.shape[1] - focal.shape[1])
+    choices = [
+        (focal_kinds, (WARM, COOL)[index % 2]) if index < vehicles else (CAR_KINDS, NEUTRAL)
+        for index in range(poses.shape[1])
+    ]
     world_from_car = mounting.world_from_vehicle(poses)
     return Scenario(
         weather=str(random.choice(list(WEATHERS))),
-        cars=tuple(Car(str(random.choice(CAR_KINDS)), str(random.choice(list(paints)))) for paints in palettes),
+        cars=tuple(Car(str(random.choice(kinds)), str(random.choice(list(paints)))) for kinds, paints in choices),
         world_from_car=world_from_car,
-        world_from_camera=world_from_car[:, : focal.shape[1], None] @ mounting.vehicle_from_camera(rig),
-        intrinsics=mounting.intrinsics(rig, size.height, size.width),
+        world_from_camera=world_from_car[:, :vehicles, None] @ mounting.vehicle_from_camera(planner.rig),
+        intrinsics=mounting.intrinsics(planner.rig, size.height, size.width),
         height=size.height,
         width=size.width,
+        background=planner.planning.background,
+        seed=int(random.integers(2**31)),
     )
 
 
-def record_case(
-    case: Case, simulator: Simulator, size: ClipSize, planning: Planning, rig: Rig, truth_every: int
-) -> Clip:
-    scenario = plan_case(case, simulator.load(case.town, case.style), size, planning, rig)
-    frames = simulator.film(scenario)
-    vehicles, views = frames.shape[:2]
-    meta = Meta(
-        source=case.source,
-        scene=case.town,
-        frames=size.frames,
-        height=size.height,
-        width=size.width,
-        vehicles=vehicle_names(vehicles),
-        views=VIEWS,
-        description=describe(scenario, case.style),
-        details={
-            "interaction": case.mode,
-            "weather": scenario.weather,
-            "style": case.style,
-            "cars": [asdict(car) for car in scenario.cars],
-            "rig": rig.model_dump(),
-        },
-    )
-    truth = simulator.truth(scenario, truth_every) if truth_every else None
-    calibration = Calibration(scenario.world_from_camera, np.tile(scenario.intrinsics, (vehicles, views, 1, 1)))
-    return Clip.from_frames(case.id, meta, frames, size.crf, calibration, truth)
+@dataclass
+class Recorder:
+    simulator: Simulator
+    size: ClipSize
+    planning: Planning
+    rig: Rig
+    truth_every: int
+    planners: dict[str, Planner] = field(default_factory=dict)
 
+    def planner(self, case: Case) -> Planner:
+        graph = self.simulator.load(case.town, case.style)
+        if case.town not in self.planners:
+            self.planners = {case.town: Planner(graph, self.size.frames, self.planning, self.rig)}
+        return self.planners[case.town]
 
-def describe(scenario: Scenario, style: Style) -> str:
-    """The scene without the manoeuvre: text that gave the path away would confound the camera ablations."""
-    focal = scenario.cars[: scenario.world_from_camera.shape[1]]
-    cars = " and ".join(f"{car.paint} {car.kind}" for car in focal)
-    return f"{WEATHERS[scenario.weather].capitalize()}, {PLACES[style]}" + (f", {cars}" if len(focal) > 1 else "")
+    def record(self, case: Case) -> tuple[Clip, Counter[str]]:
+        """The clip, and why any earlier seeds were rejected."""
+        planner = self.planner(case)
+        if case.vehicles > 1 and not planner.held_modes:
+            raise UserError(f"{case.town} holds none of the modes. Loosen simulate.planning.filters, or leave it out.")
+        mode = planner.held_modes[case.number % len(planner.held_modes)] if case.vehicles > 1 else None
+        rejections: Counter[str] = Counter()
+        for attempt in range(SEEDS):
+            random = random_stream("case", case.seed, case.id, attempt)
+            try:
+                scenario = plan_scenario(planner, mode, case.vehicles, self.size, self.simulator.focal_kinds, random)
+                footage = self.simulator.film(scenario, self.truth_every)
+                self._check(footage)
+            except Rejected as rejection:
+                rejections[str(rejection)] += 1
+            else:
+                return self._clip(case, mode, scenario, footage, attempt), rejections
+        reasons = ", ".join(f"{reason} {count}" for reason, count in rejections.most_common())
+        raise UserError(
+            f"{case.id} in {case.town} was rejected with all {SEEDS} seeds ({reasons}). Loosen simulate.planning."
+        )
+
+    def _check(self, footage: Footage) -> None:
+        vehicles, poses = len(footage.frames), footage.poses
+        # CARLA's collision sensors miss vehicles that are moved by hand.
+        traffic = [
+            index for index, actor in enumerate(footage.actors) if index >= vehicles and actor.kind != PEDESTRIAN
+        ]
+        if boxes_overlap(poses[:, :vehicles, None], poses[:, None, traffic]).any():
+            raise Rejected("overlap")
+        visible = visible_frames(footage, self.rig, self.planning.filters)[:, vehicles:].any(axis=0)
+        if visible.sum() < self.planning.background.min_visible:
+            raise Rejected("too few distractors")
+
+    def _clip(self, case: Case, mode: Mode | None, scenario: Scenario, footage: Footage, attempt: int) -> Clip:
+        town = Path(case.town).stem
+        meta = Meta(
+            source=case.source,
+            scene=town,
+            frames=self.size.frames,
+            height=self.size.height,
+            width=self.size.width,
+            vehicles=vehicle_names(case.vehicles),
+            views=VIEWS,
+            description=describe(scenario, case.style),
+            details=details(town, case.style, mode, scenario, footage, self.rig, self.planning.filters, attempt),
+        )
+        calibration = Calibration(
+            footage.world_from_camera, np.tile(scenario.intrinsics, (case.vehicles, len(VIEWS), 1, 1))
+        )
+        return Clip.from_frames(case.id, meta, footage.frames, self.size.crf, calibration, footage.truth)

@@ -28,15 +28,36 @@ def distances_pass(distance: Float[np.ndarray, "*pair time"], filters: Filters) 
     return np.asarray(passed)
 
 
+def _across(heading_gap: np.ndarray) -> np.ndarray:
+    return np.asarray((heading_gap > CROSSING[0]) & (heading_gap < CROSSING[1]))
+
+
+def in_sight(ahead: np.ndarray, left: np.ndarray, rig: Rig, filters: Filters) -> np.ndarray:
+    """Whether a point, given relative to a vehicle, lies in one of its three viewing sectors."""
+    bearing = np.degrees(np.abs(np.arctan2(left, ahead)))
+    off_axis = np.minimum(bearing, np.abs(bearing - rig.side_yaw))
+    return np.asarray((off_axis <= rig.field_of_view / 2) & (np.hypot(ahead, left) <= filters.visible_distance))
+
+
 @dataclass(frozen=True)
 class Pairs:
     a: Float[np.ndarray, "pair time xyz_yaw"]
     b: Float[np.ndarray, "pair time xyz_yaw"]
 
+    def where(self, kept: Bool[np.ndarray, " pair"]) -> "Pairs":
+        return Pairs(self.a[kept], self.b[kept])
+
+    def might_show(self, mode: Mode) -> Bool[np.ndarray, " pair"]:
+        """A cheap test that every pair of the mode passes."""
+        if mode in ("crossing", "turning"):
+            return _across(self.heading_gap[:, 0]) if mode == "crossing" else self.turn >= TURN
+        mean_gap = self.heading_gap.mean(axis=1)
+        return np.asarray((self.turn < TURN) & (mean_gap > OPPOSED if mode == "oncoming" else mean_gap < ALIGNED))
+
     @cached_property
     def distance(self) -> Float[np.ndarray, "pair time"]:
         """Equation 10."""
-        return np.asarray(np.linalg.norm(self.a[..., :3] - self.b[..., :3], axis=-1))
+        return np.asarray(np.hypot(self.a[..., 0] - self.b[..., 0], self.a[..., 1] - self.b[..., 1]))
 
     @cached_property
     def heading_gap(self) -> Float[np.ndarray, "pair time"]:
@@ -72,9 +93,9 @@ class Pairs:
         # With a pass in the next lane allowed, only the same lane is following.
         far_lanes = self.lane_gap.min(axis=1) > 7.5
         rules: dict[Mode, np.ndarray] = {
+            "crossing": _across(self.heading_gap[:, 0]) & _across(self.gap_when_closest),
             "turning": self.turn >= TURN,
             "oncoming": mean_gap > OPPOSED,
-            "crossing": (self.gap_when_closest > CROSSING[0]) & (self.gap_when_closest < CROSSING[1]),
             "merging": aligned & ~one_lane & (joins_lane | (closes_in & far_lanes)),
             "following": aligned & (one_lane | (in_line & far_lanes)),
             "parallel": aligned,
@@ -82,10 +103,7 @@ class Pairs:
         return np.select(list(rules.values()), list(rules), default="")
 
     def frames_seen(self, rig: Rig, filters: Filters) -> Float[np.ndarray, "observer pair"]:
-        """Frames in which the other car lies in one of the observer's three viewing sectors."""
-        bearing = np.degrees(np.abs(np.arctan2(self.offsets[:, 1], self.offsets[:, 0])))
-        off_axis = np.minimum(bearing, np.abs(bearing - rig.side_yaw))
-        return np.asarray(((off_axis <= rig.field_of_view / 2) & (self.distance <= filters.visible_distance)).sum(-1))
+        return np.asarray(in_sight(self.offsets[:, 0], self.offsets[:, 1], rig, filters).sum(axis=-1))
 
     def valid(self, rig: Rig, filters: Filters) -> Bool[np.ndarray, " pair"]:
         frames = self.a.shape[1]
@@ -95,7 +113,9 @@ class Pairs:
             each_sees |= np.isin(self.modes, ["following", "merging"])
         one_sees = seen.max(axis=0) >= scaled(filters.frames_seen_by_one, frames)
         collide = boxes_overlap(self.a, self.b).any(axis=1)
-        return np.asarray(distances_pass(self.distance, filters) & one_sees & each_sees & ~collide)
+        # A car on a bridge and one below it are close on the map, but cannot see each other.
+        level = (np.abs(self.a[..., 2] - self.b[..., 2]) < 2 + 0.12 * self.distance).all(axis=1)
+        return np.asarray(distances_pass(self.distance, filters) & one_sees & each_sees & level & ~collide)
 
     def score(self, mode: Mode, rig: Rig, filters: Filters) -> Float[np.ndarray, " pair"]:
         """How well each pair shows the mode, and how near and visible the cars are. Each term is about 0 to 1."""

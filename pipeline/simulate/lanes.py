@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -24,8 +25,9 @@ class Lane:
 
 
 def arc_length(points: Float[np.ndarray, "*line point 3"]) -> Float[np.ndarray, "*line point"]:
-    steps = np.linalg.norm(np.diff(points, axis=-2, prepend=points[..., :1, :]), axis=-1)
-    return np.cumsum(steps, axis=-1)
+    """Seen from above, like every distance in planning."""
+    steps = np.diff(points, axis=-2, prepend=points[..., :1, :])
+    return np.asarray(np.cumsum(np.hypot(steps[..., 0], steps[..., 1]), axis=-1))
 
 
 def resample(points: Float[np.ndarray, "point 3"], spacing: float) -> Float[np.ndarray, "even 3"]:
@@ -71,6 +73,12 @@ class LaneGraph:
         self.successors: Int[np.ndarray, "point branch"] = np.full((len(self.points), branches), NONE)
         self.successors[:, 0] = np.arange(len(self.points)) + 1
         for lane, end in zip(lanes, starts[1:] - 1, strict=True):
-            self.successors[end] = NONE
+            self.successors[end, 0] = end  # a route stays at a dead end
             self.successors[end, : len(lane.successors)] = starts[lane.successors]
         self.tree = KDTree(self.points[:, :2])
+        self.branch_thresholds = cache(self._branch_thresholds)
+
+    def _branch_thresholds(self, turn_weight: float) -> Float[np.ndarray, "point branch"]:
+        """Cumulative chances of each point's successors, with turning lanes weighted."""
+        weights = np.cumsum(np.where(self.turns[self.successors], turn_weight, 1.0) * (self.successors != NONE), axis=1)
+        return np.asarray(weights / weights[:, -1:])

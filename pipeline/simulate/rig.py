@@ -27,8 +27,7 @@ def world_from_vehicle(poses: Float[np.ndarray, "time vehicle xyz_yaw"]) -> Floa
 
 
 def vehicle_from_camera(rig: Rig) -> Float[np.ndarray, "view 4 4"]:
-    # The cameras' centroid is above the vehicle's centre, where appendix B.1.3 puts the vehicle's box.
-    ahead = rig.center_ahead * np.array([-1, 2, -1]) / 3
+    ahead = rig.ahead + rig.center_ahead * np.array([-1, 2, -1]) / 3
     side = np.array([1, 0, -1])
     position = np.stack([ahead, side * rig.side_offset, np.full(3, rig.height)], axis=-1)
     mount = transform(np.radians(side * rig.side_yaw), np.radians(np.array(rig.pitch)), position)

@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from codrive.pipeline.clips.video import RATE
 from codrive.pipeline.params.simulation import Planning
-from codrive.pipeline.simulate.lanes import NONE, SPACING, LaneGraph, arc_length, headings, leftward
+from codrive.pipeline.simulate.lanes import SPACING, LaneGraph, arc_length, headings, leftward
 
 LEAD = 3  # points walked before the first frame and after the last, which smoothing needs
 LANE_CHANGE_LENGTH = 18.0
@@ -57,17 +57,12 @@ def _wave(x: Float[np.ndarray, "route n"], shortest: float, longest: float, rand
 def _walk(
     graph: LaneGraph, starts: Int[np.ndarray, " route"], steps: int, turn_weight: float, random: np.random.Generator
 ) -> Int[np.ndarray, "route step"]:
+    thresholds = graph.branch_thresholds(turn_weight)
     visited = np.empty((steps, len(starts)), dtype=np.intp)
     visited[0] = starts
-    for step in range(1, steps):
-        here = visited[step - 1]
-        chosen = graph.successors[here, 0]
-        forks = np.flatnonzero(graph.successors[here, -1 if graph.successors.shape[1] == 1 else 1] != NONE)
-        options = graph.successors[here[forks]]
-        weights = np.where(graph.turns[options], turn_weight, 1.0) * (options != NONE)
-        # The first of independent exponential clocks rings in proportion to its weight.
-        chosen[forks] = options[np.arange(len(forks)), np.argmax(weights / random.exponential(size=weights.shape), 1)]
-        visited[step] = np.where(chosen == NONE, here, chosen)
+    for step, draws in enumerate(random.random((steps - 1, len(starts), 1))):
+        here = visited[step]
+        visited[step + 1] = graph.successors[here, (draws < thresholds[here]).argmax(axis=1)]
     return visited.T
 
 

@@ -1,61 +1,52 @@
-"""Films the training pairs, the stand-in drives and the benchmark, a shard at a time."""
+"""Films the training pairs, the stand-in drives and the benchmark, or adopts what `codrive collect` has filmed."""
 
-import os
-from functools import partial
+import json
 from pathlib import Path
 
 from codrive.pipeline import layout
-from codrive.pipeline.clips.shards import merge_sets, write_shard
-from codrive.pipeline.params.data import ClipSize
-from codrive.pipeline.params.simulation import CaseSet, Simulate
-from codrive.pipeline.seeds import digest
-from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
-from codrive.pipeline.simulate.cases import Case, record_case
+from codrive.pipeline.clips.shards import merge_sets
+from codrive.pipeline.errors import UserError
+from codrive.pipeline.progress import say
+from codrive.pipeline.simulate.cases import Case
+from codrive.pipeline.simulate.collection import STATISTICS, Batch, Statistics, Tally, batches
 from codrive.pipeline.stages import Context
-from codrive.pipeline.units import run_units
-
-
-class Recorder:
-    def __init__(self, size: ClipSize, settings: Simulate) -> None:
-        # Mesa's threads cost more than they give on small frames, and there is a worker for each core.
-        os.environ.setdefault("LP_NUM_THREADS", "0")
-        self.size, self.settings, self.simulator = size, settings, BuiltinSimulator()
-
-    def __call__(self, cases: list[Case], folder: Path) -> None:
-        settings = self.settings
-        clips = (
-            record_case(case, self.simulator, self.size, settings.planning, settings.rig, settings.truth_every)
-            for case in cases
-        )
-        write_shard(folder, cases[0].id, clips)
-
-
-def list_shards(source: str, cases: CaseSet, settings: Simulate) -> dict[str, list[Case]]:
-    """Each shard lies in one town. A town's name holds its set's, so no two sets share a town."""
-    modes = (None,) if source == "stand_in" else settings.planning.modes
-    shards = {}
-    for town in range(cases.towns):
-        numbers = range(town * cases.cases // cases.towns, (town + 1) * cases.cases // cases.towns)
-        name = f"{source}-seed{settings.seed}-town{town}"
-        for start in range(0, len(numbers), settings.cases_per_shard):
-            shard = [
-                Case(f"{source}-{number:06d}", source, name, cases.style, modes[number % len(modes)], settings.seed)
-                for number in numbers[start : start + settings.cases_per_shard]
-            ]
-            shards[shard[0].id] = shard
-    return shards
+from codrive.pipeline.stores import LocalStore, SharedStore
+from codrive.pipeline.units import Crew, entries_of, run_units
 
 
 def run(context: Context) -> None:
-    params, settings = context.params, context.params.simulate
-    sets = {name: list_shards(name, cases, settings) for name, cases in settings if isinstance(cases, CaseSet)}
-    folders = run_units(
-        "Simulating shards",
-        {name: shard for shards in sets.values() for name, shard in shards.items()},
-        partial(Recorder, params.clips, settings),
-        context.state,
-        digest(context.code, params.clips, settings.planning, settings.rig, settings.truth_every),
-        params.runtime.workers,
-    )
-    for name, shards in sets.items():
-        merge_sets([folders[shard] for shard in shards], layout.SIMULATED_CLIPS / name)
+    params = context.params
+    folders: dict[str, list[Path]] = {name: [] for name in params.simulate.sets}
+    for batch in batches(params, context.code):
+        root = context.state / batch.simulator
+        if params.runtime.collection:
+            results = _adopt(batch, SharedStore(params.runtime.collection), root)
+        else:
+            results = run_units(
+                "Simulating shards", batch.shards, batch.make_worker, root, batch.key, batch.crew, Tally()
+            )
+        for name, folder in results.items():
+            folders[batch.shards[name][0].source].append(folder)
+    for name, parts in folders.items():
+        merge_sets(parts, layout.SIMULATED_CLIPS / name)
+        total = Statistics()
+        for part in parts:
+            total.add(Statistics(**json.loads((part / STATISTICS).read_text())))
+        (layout.SIMULATED_CLIPS / name / STATISTICS).write_text(json.dumps(vars(total), indent=1, sort_keys=True))
+        say(f"{name}: {total.clips} clips, {total}")
+        for town, modes in total.missing_modes.items():
+            say(f"  {town} cannot hold {', '.join(modes)}; its cases are shared among the other modes")
+
+
+def _adopt(batch: Batch, shared: SharedStore, root: Path) -> dict[str, Path]:
+    entries = entries_of(batch.shards, batch.key)
+    if missing := set(entries.values()) - shared.entries() - LocalStore(root).entries():
+        raise UserError(
+            f"runtime.collection lacks {len(missing)} of the {len(entries)} shards for these settings and this code.\n"
+            "Run `codrive collect` to finish it, or clear runtime.collection to simulate here."
+        )
+
+    def fetch(cases: list[Case], folder: Path) -> None:
+        shared.fetch(entries[cases[0].id], folder)
+
+    return run_units("Adopting shards", batch.shards, lambda: fetch, root, batch.key, Crew())

@@ -35,7 +35,9 @@ def test_a_saved_pipeline_generates_the_same_video(tmp_path, codec, vehicles):
     assert video.shape == (vehicles, 3, 5, 16, 32, 3)
     assert video.std() > 1
     pipeline.save_pretrained(tmp_path)
-    assert np.array_equal(generate(CoDrivePipeline.from_pretrained(tmp_path), vehicles), video)
+    # Weights that are mapped from a file lie at other addresses, which can change a sum's last bit.
+    again = generate(CoDrivePipeline.from_pretrained(tmp_path), vehicles)
+    assert np.abs(again.astype(int) - video).mean() < 0.01
 
 
 def test_guidance_runs_from_the_empty_prompt_to_the_prompt():

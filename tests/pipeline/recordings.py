@@ -28,8 +28,9 @@ def write_video(
 
 
 def numbered_frames(count, height=64, width=96):
-    """Frame i is grey at level 20 + 2i."""
-    return [np.full((height, width, 3), 20 + 2 * index, np.uint8) for index in range(count)]
+    """The grey of a frame's upper half shows its number's tens, and of its lower half the ones."""
+    digits = [np.repeat(divmod(index, 10), height // 2)[:, None, None] for index in range(count)]
+    return [np.full((height, width, 3), 20 + 18 * rows, np.uint8) for rows in digits]
 
 
 def write_kitti(folder, frames=9, landmark=(2.0, -1.0, 20.0), centre=(170.0, 50.0), images="image_0", baseline=0.0):

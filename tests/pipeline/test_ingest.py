@@ -26,7 +26,8 @@ def ingest(tmp_path, monkeypatch):
 
 
 def frame_numbers(clip):
-    return ((clip.frames()[0, 0].mean(axis=(1, 2, 3)) - 20) / 2).round().astype(int).tolist()
+    tens, ones = ((clip.frames()[0, 0, :, [5, -5], 40, 0] - 20.0) / 18).round().astype(int)
+    return (10 * tens + ones).tolist()
 
 
 @pytest.mark.parametrize("rate", [10, 12, 25, Fraction(30000, 1001), 60])

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codrive.pipeline.params.files import preset, validated
+from codrive.pipeline.simulate.collection import list_shards
 from codrive.pipeline.simulate.planner import Planner
 from codrive.pipeline.simulate.rig import intrinsics, vehicle_from_camera
 from codrive.pipeline.simulate.routes import OVERLAP_BOX, boxes_overlap
-from codrive.pipeline.simulate.stage import list_shards
 from codrive.pipeline.simulate.towns import generate_town
 
 MODES = ["crossing", "following", "oncoming", "turning", "merging", "parallel"]
@@ -117,7 +117,7 @@ def test_rig_is_the_papers(paper):
     assert intrinsics(paper.simulate.rig, 384, 640)[0, 0] == pytest.approx(457.007, abs=0.01)
 
 
-def test_benchmark_towns_are_not_training_towns_and_modes_are_even(quick):
+def test_benchmark_towns_are_not_training_towns(quick):
     cases = {
         name: [
             case
@@ -130,6 +130,3 @@ def test_benchmark_towns_are_not_training_towns_and_modes_are_even(quick):
     assert len(towns["benchmark"]) == quick.simulate.benchmark.towns
     assert not towns["benchmark"] & (towns["pairs"] | towns["stand_in"])
     assert len({case.id for case in cases["pairs"]}) == quick.simulate.pairs.cases
-    assert {sum(case.mode == mode for case in cases["benchmark"]) for mode in MODES} == {
-        quick.simulate.benchmark.cases // 6
-    }

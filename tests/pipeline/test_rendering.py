@@ -10,7 +10,8 @@ from codrive.models.reprojection import reproject
 from codrive.pipeline.evaluate.psnr import frozen, psnr
 from codrive.pipeline.params.data import ClipSize
 from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
-from codrive.pipeline.simulate.cases import Case, plan_case, record_case
+from codrive.pipeline.simulate.cases import Case, Recorder, plan_scenario
+from codrive.pipeline.simulate.planner import Planner
 from codrive.pipeline.simulate.scenario import WEATHERS, Car
 
 SIZE = ClipSize(frames=5, height=192, width=320, crf=10)
@@ -24,8 +25,8 @@ def simulator():
 @pytest.fixture
 def plan(simulator, quick):
     def plan(mode, size=SIZE):
-        case = Case("case", "test", "test", "downtown", mode, 0)
-        return plan_case(case, simulator.load("test", "downtown"), size, quick.simulate.planning, quick.simulate.rig)
+        planner = Planner(simulator.load("test", "downtown"), size.frames, quick.simulate.planning, quick.simulate.rig)
+        return plan_scenario(planner, mode, 2, size, simulator.focal_kinds, np.random.default_rng(0))
 
     return plan
 
@@ -46,7 +47,7 @@ def project(scenario, points, vehicle, view):
 @pytest.mark.parametrize("mode", ["following", "crossing"])
 def test_depth_reprojects_from_one_vehicle_into_the_other(simulator, plan, mode):
     scenario = replace(plan(mode), weather="ClearNoon")
-    depth, frames = simulator.truth(scenario).depth[:, :, 0], simulator.film(scenario)[:, :, 0].astype(float)
+    depth, frames = simulator.truth(scenario).depth[:, :, 0], simulator.draw(scenario)[:, :, 0].astype(float)
     errors, colours = [], []
     for source, target in np.ndindex(3, 3):
         points, rows, columns = lift(scenario, depth[0, source], 0, source)
@@ -74,7 +75,7 @@ def test_a_box_holds_its_car_and_the_car_has_its_paint(simulator, plan, kind):
     scenario = plan("oncoming")
     cars = Car(kind, "red"), Car(kind, "blue")
     scenario = replace(scenario, cars=cars, world_from_car=scenario.world_from_car[:, :2], weather="ClearNoon")
-    boxes, frames = simulator.truth(scenario).boxes[:, :, 0], simulator.film(scenario)[:, :, 0]
+    boxes, frames = simulator.truth(scenario).boxes[:, :, 0], simulator.draw(scenario)[:, :, 0]
     for observer, other, channel in ((0, 1, 2), (1, 0, 0)):
         assert np.isnan(boxes[observer, :, observer]).all()
         view = np.nanargmax(boxes[observer, :, other, 2] - boxes[observer, :, other, 0])
@@ -87,7 +88,7 @@ def test_a_box_holds_its_car_and_the_car_has_its_paint(simulator, plan, kind):
 
 def test_the_eleven_weathers_all_look_different(simulator, plan):
     scenario = plan("following", SIZE.model_copy(update={"height": 24, "width": 40}))
-    pictures = np.array([simulator.film(replace(scenario, weather=weather))[0, 1, 0] for weather in WEATHERS], float)
+    pictures = np.array([simulator.draw(replace(scenario, weather=weather))[0, 1, 0] for weather in WEATHERS], float)
     differences = np.abs(pictures[:, None] - pictures).mean(axis=(2, 3, 4))
     assert len(pictures) == 11
     assert differences[np.triu_indices(11, 1)].min() > 2
@@ -95,8 +96,8 @@ def test_the_eleven_weathers_all_look_different(simulator, plan):
 
 def test_a_case_does_not_depend_on_what_was_filmed_before(simulator, quick):
     def record(town, style):
-        case = Case("case", "test", town, style, "turning", 0)
-        return record_case(case, simulator, quick.clips, quick.simulate.planning, quick.simulate.rig, 8).to_sample()
+        recorder = Recorder(simulator, quick.clips, quick.simulate.planning, quick.simulate.rig, 8)
+        return recorder.record(Case("case", "test", town, style, vehicles=2, number=3, seed=0))[0].to_sample()
 
     first = record("test", "downtown")
     assert record("other", "old_town") != first
@@ -107,7 +108,7 @@ def test_a_case_does_not_depend_on_what_was_filmed_before(simulator, quick):
 def test_reprojection_with_exact_depth_follows_the_cameras(simulator, plan, mode):
     scenario = plan(mode, SIZE.model_copy(update={"frames": 9, "height": 48, "width": 80}))
     scenario = replace(scenario, cars=scenario.cars[:2], world_from_car=scenario.world_from_car[:, :2])
-    frames, truth = simulator.film(scenario), simulator.truth(scenario)
+    frames, truth = simulator.draw(scenario), simulator.truth(scenario)
 
     def reprojected(offset):
         poses = scenario.world_from_camera.copy()

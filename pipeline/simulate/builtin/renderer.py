@@ -1,10 +1,12 @@
 """The built-in simulator: draws a town and its cars with headless OpenGL."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -15,7 +17,7 @@ from scipy.ndimage import find_objects
 
 from codrive.pipeline.clips.format import Truth
 from codrive.pipeline.errors import UserError
-from codrive.pipeline.params.simulation import Style
+from codrive.pipeline.params.simulation import Style, is_map_file
 from codrive.pipeline.seeds import random_stream
 from codrive.pipeline.simulate.builtin import shaders
 from codrive.pipeline.simulate.builtin.cars import car_mesh
@@ -25,7 +27,8 @@ from codrive.pipeline.simulate.builtin.roads import road_mesh
 from codrive.pipeline.simulate.builtin.scenery import scenery_mesh
 from codrive.pipeline.simulate.builtin.textures import SIZE, Texture, make_textures
 from codrive.pipeline.simulate.lanes import LaneGraph
-from codrive.pipeline.simulate.scenario import Scenario
+from codrive.pipeline.simulate.opendrive import read_opendrive
+from codrive.pipeline.simulate.scenario import CAR_KINDS, Footage, Scenario
 from codrive.pipeline.simulate.towns import generate_town
 
 NEAR, FAR = 0.4, 600.0
@@ -45,13 +48,18 @@ class Shot:
 
 
 class BuiltinSimulator:
+    focal_kinds: tuple[str, ...] = CAR_KINDS
+
     def __init__(self) -> None:
+        # Mesa's threads cost more than they give on small frames, and there is a worker for each core.
+        os.environ.setdefault("LP_NUM_THREADS", "0")
         try:
             backend: dict[str, Any] = {"backend": "egl"} if sys.platform == "linux" else {}
             self.gl = moderngl.create_context(standalone=True, **backend)
         except Exception as error:  # glcontext raises plain Exception
             raise UserError(
-                f"OpenGL could not start ({error}).\nOn Debian or Ubuntu: apt-get install libegl1 libgl1 libgl1-mesa-dri"
+                f"OpenGL could not start ({error}).\n"
+                "On Debian or Ubuntu: apt-get install libegl1 libgl1 libgl1-mesa-dri"
             ) from error
         self.surface = self.gl.program(shaders.SURFACE_VERTEX, shaders.SURFACE_FRAGMENT)
         self.sky = self.gl.program(shaders.SKY_VERTEX, shaders.SKY_FRAGMENT)
@@ -64,8 +72,8 @@ class BuiltinSimulator:
 
     def load(self, town: str, style: Style) -> LaneGraph:
         if self.loaded != (town, style):
-            self.graph, self.look = generate_town(town), LOOKS[style]
-            random = random_stream("scenery", town)
+            self.graph = read_opendrive(Path(town)) if is_map_file(town) else generate_town(town)
+            self.look, random = LOOKS[style], random_stream("scenery", Path(town).stem)
             self.texels = make_textures(style, random)
             self.mesh = np.concatenate([scenery_mesh(self.graph, self.look, random), road_mesh(self.graph, self.look)])
             self.centres = self.mesh[..., :3].mean(axis=1)
@@ -77,7 +85,14 @@ class BuiltinSimulator:
             self.loaded = town, style
         return self.graph
 
-    def film(self, scenario: Scenario) -> UInt8[np.ndarray, "vehicle view time height width 3"]:
+    def film(self, scenario: Scenario, truth_every: int) -> Footage:
+        truth = self.truth(scenario, truth_every) if truth_every else None
+        return Footage(self.draw(scenario), scenario.world_from_camera, scenario.cars, scenario.world_from_car, truth)
+
+    def close(self) -> None:
+        self.gl.release()
+
+    def draw(self, scenario: Scenario) -> UInt8[np.ndarray, "vehicle view time height width 3"]:
         time, vehicles, views = scenario.world_from_camera.shape[:3]
         frames = np.empty((vehicles, views, time, scenario.height, scenario.width, 3), np.uint8)
         # Drawing at twice the size and averaging smooths the edges, and is faster than Mesa's multisampling.

@@ -15,6 +15,11 @@ GRASS_LEVEL, PAVEMENT_LEVEL, PAINT_LEVEL = -0.08, -0.03, 0.015
 WHITE = (235, 235, 230)
 
 
+def ground_level(graph: LaneGraph) -> float:
+    """The height of most roads; tunnels lie below it and bridges above."""
+    return float(np.median(graph.points[:, 2]))
+
+
 def road_mesh(graph: LaneGraph, look: Look) -> Mesh:
     low, high = graph.points.min(axis=0) - 400, graph.points.max(axis=0) + 400
     level = graph.points[:, 2].min() + GRASS_LEVEL

@@ -1,0 +1,1 @@
+"""The CARLA back end (0.9.16)."""

@@ -1,0 +1,169 @@
+"""All the shards that the parameters ask for, and the workers that film them."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from codrive.pipeline.clips.format import Clip
+from codrive.pipeline.clips.shards import write_shard
+from codrive.pipeline.errors import UserError
+from codrive.pipeline.files import file_hash
+from codrive.pipeline.params.root import Params
+from codrive.pipeline.params.simulation import CaseSet, Simulate
+from codrive.pipeline.seeds import digest
+from codrive.pipeline.simulate.cases import Case, Recorder
+from codrive.pipeline.simulate.scenario import Simulator
+from codrive.pipeline.stores import SharedStore
+from codrive.pipeline.units import Crew, fill_store
+
+STATISTICS = "statistics.json"
+Shards = dict[str, list[Case]]
+
+
+def list_shards(source: str, cases: CaseSet, settings: Simulate) -> Shards:
+    """Town by town, with equal shares. A generated town's name holds its set's, so no two sets share one."""
+    towns = (
+        cases.towns
+        if isinstance(cases.towns, tuple)
+        else [f"{source}-seed{settings.seed}-town{n}" for n in range(cases.towns)]
+    )
+    shards = {}
+    for index, town in enumerate(towns):
+        numbers = range(index * cases.cases // len(towns), (index + 1) * cases.cases // len(towns))
+        town_hash = file_hash(Path(town)) if town in cases.map_files else ""
+        for start in range(0, len(numbers), settings.cases_per_shard):
+            shard = [
+                Case(
+                    f"{source}-{number:06d}",
+                    source,
+                    town,
+                    cases.style,
+                    cases.vehicles,
+                    number,
+                    settings.seed,
+                    town_hash,
+                )
+                for number in numbers[start : start + settings.cases_per_shard]
+            ]
+            shards[shard[0].id] = shard
+    return shards
+
+
+def open_simulator(name: str, params: Params) -> Simulator:
+    """Imported late: a CARLA node needs no OpenGL, and a laptop no CARLA client."""
+    if name == "builtin":
+        from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
+
+        return BuiltinSimulator()
+    from codrive.pipeline.simulate.opendrive import require_carla
+
+    require_carla()
+    from codrive.pipeline.simulate.carla.simulator import CarlaSimulator
+
+    sets = [cases for cases in params.simulate.sets.values() if cases.simulator == name]
+    return CarlaSimulator(params.runtime.carla, {town for cases in sets for town in cases.named_towns})
+
+
+@dataclass
+class Statistics:
+    clips: int = 0
+    rejections: Counter[str] = field(default_factory=Counter)
+    missing_modes: dict[str, list[str]] = field(default_factory=dict)  # by town
+
+    def add(self, other: "Statistics") -> None:
+        self.clips += other.clips
+        self.rejections.update(other.rejections)
+        self.missing_modes |= other.missing_modes
+
+    def __str__(self) -> str:
+        reasons = ", ".join(f"{reason} {count}" for reason, count in self.rejections.most_common())
+        share = self.clips / max(self.clips + self.rejections.total(), 1)
+        return f"yield {share:.0%}" + (f", rejected: {reasons}" if reasons else "")
+
+
+class Tally:
+    """Turns finished shards into a line of progress."""
+
+    def __init__(self) -> None:
+        self.total, self.started = Statistics(), time.monotonic()
+
+    def __call__(self, shard: Statistics) -> str:
+        self.total.add(shard)
+        return f"{3600 * self.total.clips / (time.monotonic() - self.started):,.0f} clips/h, {self.total}"
+
+
+class ShardWorker:
+    def __init__(self, simulator: str, params: Params) -> None:
+        settings = params.simulate
+        self.recorder = Recorder(
+            open_simulator(simulator, params), params.clips, settings.planning, settings.rig, settings.truth_every
+        )
+
+    def __call__(self, cases: list[Case], folder: Path) -> Statistics:
+        statistics = Statistics(clips=len(cases))
+
+        def clips() -> Iterator[Clip]:
+            for case in cases:
+                clip, rejections = self.recorder.record(case)
+                statistics.rejections += rejections
+                yield clip
+
+        write_shard(folder, cases[0].id, clips())
+        planner = self.recorder.planner(cases[0])
+        if cases[0].vehicles > 1 and (
+            missing := [mode for mode in planner.planning.modes if mode not in planner.held_modes]
+        ):
+            statistics.missing_modes[cases[0].town] = list(missing)
+        (folder / STATISTICS).write_text(json.dumps(vars(statistics), sort_keys=True))
+        return statistics
+
+    def close(self) -> None:
+        self.recorder.simulator.close()
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The shards that one kind of simulator films."""
+
+    simulator: str
+    shards: Shards
+    make_worker: partial[ShardWorker]
+    key: str
+    crew: Crew
+
+
+def batches(params: Params, code: str) -> Iterator[Batch]:
+    settings, carla = params.simulate, params.runtime.carla
+    key = digest(code, params.clips, settings.planning, settings.rig, settings.truth_every)
+    crews = {
+        "carla": Crew(len(carla.attach) or carla.servers, 0 if carla.attach else carla.gpus_per_server, isolated=True),
+        "builtin": Crew(params.runtime.workers),
+    }
+    for simulator, crew in crews.items():
+        sets = [
+            list_shards(name, cases, settings) for name, cases in settings.sets.items() if cases.simulator == simulator
+        ]
+        if shards := {name: shard for shards in sets for name, shard in shards.items()}:
+            yield Batch(simulator, shards, partial(ShardWorker, simulator, params), digest(key, simulator), crew)
+
+
+def collect(params: Params, code: str) -> None:
+    where = params.runtime.collection
+    # A job runs in a temporary copy of its folder, where a relative path would lose the clips.
+    if not where or not ("://" in where or Path(where).expanduser().is_absolute()):
+        raise UserError("set runtime.collection to an absolute path or a URL that every worker can write to.")
+    store = SharedStore(where)
+    for batch in batches(params, code):
+        fill_store(
+            f"Collecting shards ({batch.simulator})",
+            batch.shards,
+            batch.make_worker,
+            store,
+            batch.key,
+            batch.crew,
+            Tally(),
+        )

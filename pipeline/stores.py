@@ -1,0 +1,107 @@
+"""Where finished units are kept. In both kinds of store a unit is there whole or not at all."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from codrive.pipeline.errors import UserError
+from codrive.pipeline.files import tree_hashes
+
+DONE = ".done"
+
+
+class Store(Protocol):
+    def entries(self) -> set[str]: ...
+
+    def publishing(self, entry: str) -> AbstractContextManager[Path]:
+        """An empty folder, which becomes the entry unless the block raises."""
+
+
+@dataclass(frozen=True)
+class LocalStore:
+    """A private folder, from which results are linked into a stage's outputs."""
+
+    root: Path
+
+    def entries(self) -> set[str]:
+        self.root.mkdir(parents=True, exist_ok=True)
+        return {path.name for path in self.root.iterdir()}
+
+    @contextmanager
+    def publishing(self, entry: str) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self.root, prefix=".partial-") as scratch:
+            result = Path(scratch, "result")
+            result.mkdir()
+            yield result
+            for path in filter(Path.is_file, result.rglob("*")):
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
+            if not (self.root / entry).exists():  # else an earlier attempt died just after publishing
+                result.rename(self.root / entry)
+
+    def keep_only(self, entries: set[str]) -> None:
+        for stale in self.entries() - entries:
+            shutil.rmtree(self.root / stale)
+
+
+@dataclass(frozen=True)
+class SharedStore:
+    """The user's folder or object store, from which nothing is ever deleted.
+
+    Object stores cannot rename, so an entry counts once its marker, written last, is there.
+    """
+
+    url: str
+
+    def _open(self) -> tuple[Any, str]:
+        from pyarrow import ArrowInvalid, fs
+
+        try:
+            system, root = fs.FileSystem.from_uri(
+                self.url if "://" in self.url else Path(self.url).expanduser().absolute()
+            )
+        except ArrowInvalid as error:
+            raise UserError(f"the shared storage cannot be opened: {error}") from error
+        return system, root.rstrip("/")
+
+    def entries(self) -> set[str]:
+        from pyarrow import fs
+
+        system, root = self._open()
+        found = system.get_file_info(fs.FileSelector(root, allow_not_found=True))
+        return {info.base_name.removesuffix(DONE) for info in found if info.base_name.endswith(DONE) and info.size}
+
+    @contextmanager
+    def publishing(self, entry: str) -> Iterator[Path]:
+        system, root = self._open()
+        with tempfile.TemporaryDirectory() as scratch:
+            yield Path(scratch)
+            hashes = tree_hashes(Path(scratch))
+            system.create_dir(f"{root}/{entry}")
+            for name in hashes:
+                with (
+                    Path(scratch, name).open("rb") as file,
+                    system.open_output_stream(f"{root}/{entry}/{name}") as target,
+                ):
+                    shutil.copyfileobj(file, target)
+            with system.open_output_stream(f"{root}/{entry}{DONE}") as marker:
+                marker.write(json.dumps(hashes).encode())
+
+    def fetch(self, entry: str, folder: Path) -> None:
+        system, root = self._open()
+        with system.open_input_stream(f"{root}/{entry}{DONE}") as marker:
+            hashes = json.loads(marker.read())
+        for name in hashes:
+            with (
+                system.open_input_stream(f"{root}/{entry}/{name}") as source,
+                (folder / Path(name).name).open("wb") as file,
+            ):
+                shutil.copyfileobj(source, file)
+        if tree_hashes(folder) != hashes:
+            raise UserError(f"{root}/{entry} is damaged. Delete {entry}{DONE} beside it and collect again.")
