@@ -25,8 +25,20 @@ stages:
     params: [caption]
     outs: [data/captions.parquet]
 
+  cases:
+    cmd: codrive stage cases
+    deps: [.codrive/fingerprints/cases, data/clips/simulated/benchmark, data/clips/real, data/captions.parquet]
+    params: [cases, clips.crf]
+    outs: [data/benchmark]
+
+  perception:
+    cmd: codrive stage fit perception
+    deps: [.codrive/fingerprints/fit, data/clips/simulated/pairs, data/clips/simulated/stand_in]
+    params: [perception, encoders.fit_clips, evaluate.depth.kind, evaluate.detector.kind]
+    outs: [outputs/perception]
+
   fit:
-    cmd: codrive stage fit
+    cmd: codrive stage fit encoders
     deps: [.codrive/fingerprints/fit, data/clips/simulated/pairs, data/clips/simulated/stand_in]
     params: [encoders, model.reprojection]
     outs: [outputs/encoders]
@@ -43,8 +55,8 @@ stages:
 
   select:
     cmd: codrive stage select
-    deps: [.codrive/fingerprints/select, data/latents/simulated, data/latents/real]
-    params: [train.stage1, train.stage2, train.stage3, train.stage4, train.stage5]
+    deps: [.codrive/fingerprints/select, data/latents/simulated, data/latents/real, data/benchmark]
+    params: [cases.real_sources, train.stage1, train.stage2, train.stage3, train.stage4, train.stage5]
     outs: [data/selections]
 
   train:
@@ -68,14 +80,21 @@ stages:
 
   generate:
     cmd: codrive stage generate
-    deps: [.codrive/fingerprints/generate, outputs/model, data/clips/simulated/benchmark]
+    deps: [.codrive/fingerprints/generate, outputs/model, data/benchmark]
     params: [generate, train.recipe.shift, clips.crf]
     outs: [outputs/generated]
 
+  baselines:
+    cmd: codrive stage generate baselines
+    deps: [.codrive/fingerprints/generate, data/benchmark]
+    params: [baselines, generate.seed, clips.crf]
+    outs: [outputs/baselines]
+
   evaluate:
     cmd: codrive stage evaluate
-    deps: [.codrive/fingerprints/evaluate, outputs/generated, data/clips/simulated/benchmark]
-    outs: [outputs/case_scores.parquet]
+    deps: [.codrive/fingerprints/evaluate, outputs/generated, outputs/baselines, outputs/perception, data/benchmark]
+    params: [evaluate]
+    outs: [outputs/scores]
     metrics:
       - reports/metrics.json: {cache: false}
 
@@ -84,8 +103,8 @@ stages:
     deps:
       - .codrive/fingerprints/report
       - data/captions.parquet
-      - data/clips/simulated/benchmark
-      - outputs/case_scores.parquet
+      - data/benchmark
+      - outputs/scores
       - outputs/generated
       - outputs/logs
       - outputs/model

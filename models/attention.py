@@ -10,6 +10,7 @@ from itertools import groupby
 import torch
 import torch.nn.functional as F
 from diffusers.models.attention_processor import Attention
+from diffusers.models.normalization import RMSNorm
 from jaxtyping import Complex, Float
 from torch import Tensor
 
@@ -67,7 +68,7 @@ def _heads(tokens: Tensor, heads: int, *projections: torch.nn.Module) -> list[He
     return [projection(tokens).unflatten(2, (heads, -1)) for projection in projections]
 
 
-def _normalise(features: Heads, norm: torch.nn.Module) -> Heads:
+def _normalise(features: Heads, norm: RMSNorm) -> Heads:
     return F.rms_norm(features, features.shape[-1:], norm.weight.to(features.dtype), norm.eps)
 
 

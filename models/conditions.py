@@ -1,15 +1,17 @@
 """The condition tokens of each rig: image, glyph and text tokens in the backbone's order, without their padding."""
 
+from typing import Any
+
 import torch
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 TEXT, GLYPHS, IMAGE = range(3)  # rows of the backbone's `cond_type_embed`
 
 
 def embed_conditions(
-    model: nn.Module,
+    model: Any,
     timestep: Tensor,
     vehicles: int,
     text: tuple[Tensor, Tensor],

@@ -20,7 +20,7 @@ class DepthNet(ModelMixin, ConfigMixin):
     """A U-Net that sees each pixel's colour and viewing ray. It works at one size, whatever the image's."""
 
     @register_to_config
-    def __init__(self, height: int = 48, width: int = 80, channels: int = 16) -> None:
+    def __init__(self, height: int = 48, width: int = 80, channels: int = 16, maps: int = 1) -> None:
         super().__init__()
         c = channels
         self.down = nn.ModuleList(
@@ -33,12 +33,16 @@ class DepthNet(ModelMixin, ConfigMixin):
             ]
         )
         self.up = nn.ModuleList([_layer(5 * c, 2 * c), _layer(3 * c, c)])
-        self.head = nn.Conv2d(c, 4, 3, padding=1)
+        self.head = nn.Conv2d(c, 4 * maps, 3, padding=1)
 
     def forward(
         self, images: Float[Tensor, "image 3 height width"], intrinsics: Float[Tensor, "image 3 3"]
     ) -> Float[Tensor, "image height width"]:
         """Metres along the optical axis, from images in [-1, 1] and intrinsics in image widths and heights."""
+        return metres(self.features(images, intrinsics)[:, 0])
+
+    def features(self, images: Tensor, intrinsics: Tensor) -> Float[Tensor, "image map height width"]:
+        """The first map is depth, before `metres`. A network may be fitted with more."""
         size = self.config["height"], self.config["width"]
         rays = pixel_rays(intrinsics.to(images), *size)[:, :2].unflatten(2, size)
         features = torch.cat([F.interpolate(images, size, mode="area"), 3 * rays], dim=1)
@@ -48,8 +52,11 @@ class DepthNet(ModelMixin, ConfigMixin):
             skips.append(features)
         for stage, skip in zip(self.up, reversed(skips[:-1]), strict=True):
             features = stage(torch.cat([F.interpolate(features, skip.shape[-2:]), skip], dim=1))
-        log_depth = F.interpolate(F.pixel_shuffle(self.head(features), 2), images.shape[-2:], mode="bilinear")
-        return (log_depth[:, 0] + 2.5).exp()
+        return F.interpolate(F.pixel_shuffle(self.head(features), 2), images.shape[-2:], mode="bilinear")
+
+
+def metres(depth_map: Tensor) -> Tensor:
+    return (depth_map + 2.5).exp()
 
 
 def pixel_rays(intrinsics: Float[Tensor, "*camera 3 3"], height: int, width: int) -> Float[Tensor, "*camera 3 pixel"]:

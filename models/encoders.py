@@ -66,15 +66,19 @@ class EncodersMixin:
 
     def encode_reprojection(self, reprojection: Reprojection) -> SceneLatents:
         latents = self.encode_video(reprojection.video)
-        masks = F.adaptive_avg_pool3d(reprojection.masks[:, :, :, :: self.time_stride].flatten(0, 1), latents.shape[3:])
+        masks = F.interpolate(
+            reprojection.masks[:, :, :, :: self.time_stride].flatten(0, 1), latents.shape[3:], mode="area"
+        )
         return torch.cat([latents, masks.unflatten(0, latents.shape[:2]).to(latents)], dim=2)
 
-    def conditions(self, first_frames: Pixels, cameras: Cameras | None, prompt: str) -> Conditions:
+    def conditions(
+        self, first_frames: Pixels, cameras: Cameras | None, prompt: str, reprojection: Reprojection | None = None
+    ) -> Conditions:
         """All that the denoiser is told about one scene. `cameras` has a pose for every video frame."""
         text = self.encode_text(prompt)[None]
         reprojected = None
         if cameras is not None and self.depth is not None:
-            reprojected = self.encode_reprojection(self.reproject(first_frames, cameras))[None]
+            reprojected = self.encode_reprojection(reprojection or self.reproject(first_frames, cameras))[None]
         return Conditions(
             first=self.encode_video(first_frames)[None],
             text=text,

@@ -55,7 +55,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
     ) -> Frames:
         """Generate one frame per pose in `cameras`, which must be 4k+1, for every vehicle and view."""
         first_frames = np.asarray(first_frames)
-        self._check(first_frames, cameras)
+        self.check_inputs(first_frames, cameras)
         conditions = self.conditions(to_pixels(first_frames[:, :, None], self.device), cameras, prompt)
         latent_frames = cameras.every(self.time_stride).world_from_camera.shape[1]
         return self.decode_video(self.sample(conditions, latent_frames, steps, guidance, generator)[0])
@@ -92,7 +92,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
             latents = self.scheduler.step(direction, timestep, latents, return_dict=False)[0]
         return latents
 
-    def _check(self, first_frames: np.ndarray, cameras: Cameras) -> None:
+    def check_inputs(self, first_frames: np.ndarray, cameras: Cameras) -> None:
         if first_frames.ndim != 5 or first_frames.shape[-1] != 3 or first_frames.dtype != np.uint8:
             raise ValueError(
                 f"first_frames must be uint8 [vehicle, view, height, width, 3], "

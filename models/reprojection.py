@@ -107,7 +107,8 @@ def _hit_boxes(
     middle, half = -origin * per_metre, (torch.tensor(CAR_HALF_SIZE).to(rays)[:, None] + margin) * per_metre.abs()
     enter, leave = (middle - half).amax(dim=2), (middle + half).amin(dim=2)
     others = torch.arange(len(world_from_car), device=owner.device)[:, None] != owner
-    return tuple(torch.where((enter < leave) & (enter > 0) & others[..., None], enter, torch.inf).min(dim=0))
+    nearest = torch.where((enter < leave) & (enter > 0) & others[..., None], enter, torch.inf).min(dim=0)
+    return nearest.values, nearest.indices
 
 
 def _splat_depth(

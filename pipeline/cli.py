@@ -3,11 +3,14 @@
 import sys
 import textwrap
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from codrive.pipeline.errors import UserError
+
+if TYPE_CHECKING:
+    from codrive.pipeline.params.root import Params
 
 app = typer.Typer(
     help="Multi-vehicle driving video generation.",
@@ -16,6 +19,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a parameter.")]
+NewFolder = Annotated[Path, typer.Option(help="A new or empty folder.")]
+
+
+def _params(overrides: list[str] | None) -> "Params":
+    from codrive.pipeline.params.files import command_params
+
+    return command_params(overrides or [])
 
 
 @app.command()
@@ -35,7 +45,7 @@ def init(
 def ingest(
     source: Annotated[str, typer.Argument(help="The kind of data: video.")],
     root: Path,
-    out: Annotated[Path, typer.Option(help="A new or empty folder.")],
+    out: NewFolder,
     frames: Annotated[int | None, typer.Option(help="Frames in a clip: 4k+1.")] = None,
     overrides: Overrides = None,
 ) -> None:
@@ -49,16 +59,15 @@ def ingest(
 @app.command()
 def plan(
     town: Annotated[Path, typer.Option("--map", help="An OpenDRIVE file.")],
-    out: Annotated[Path, typer.Option(help="A new or empty folder.")],
+    out: NewFolder,
     count: Annotated[int, typer.Option(min=1, max=1_000_000)] = 24,
     seed: int = 0,
     overrides: Overrides = None,
 ) -> None:
     """Preview scenarios on a map, without a simulator."""
-    from codrive.pipeline.params.files import command_params
     from codrive.pipeline.simulate.preview import preview
 
-    preview(command_params(overrides or []), town, count, seed, out)
+    preview(_params(overrides), town, count, seed, out)
     print(f"See {out / 'plans.png'}")
 
 
@@ -66,19 +75,72 @@ def plan(
 def collect(overrides: Overrides = None) -> None:
     """Simulate into the shared storage at runtime.collection, for `dvc repro` to adopt. Run it again to resume."""
     from codrive.pipeline.code_hash import code_fingerprint
-    from codrive.pipeline.params.files import command_params
     from codrive.pipeline.simulate import collection
 
-    collection.collect(command_params(overrides or []), code_fingerprint("simulate"))
+    collection.collect(_params(overrides), code_fingerprint("simulate"))
 
 
 @app.command()
 def carla_check(overrides: Overrides = None) -> None:
     """Film one case on a real CARLA server, and check its synchronisation and geometry."""
-    from codrive.pipeline.params.files import command_params
     from codrive.pipeline.simulate.carla.check import check_carla
 
-    check_carla(command_params(overrides or []))
+    check_carla(_params(overrides))
+
+
+@app.command()
+def evaluate(
+    clips: Path,
+    out: NewFolder,
+    videos: Annotated[Path | None, typer.Option(help="A folder of ID/a_left.mp4 and so on, or a set of clips.")] = None,
+    camera_height: Annotated[float | None, typer.Option(help="Metres. Odometry then needs no depth network.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Score generated videos, or the recording itself."""
+    from codrive.pipeline.evaluate.command import evaluate_folder
+
+    height = [] if camera_height is None else [f"evaluate.camera_height={camera_height}"]
+    evaluate_folder(clips, videos, _params([*(overrides or []), *height]), out)
+
+
+@app.command()
+def export_cases(clips: Path, out: NewFolder) -> None:
+    """Write each case's first frames, prompt and cameras, for another generator."""
+    from codrive.pipeline.evaluate import command
+
+    print(f"{command.export_cases(clips, out)} cases in {out}")
+
+
+@app.command()
+def generate_cases(
+    clips: Path,
+    out: NewFolder,
+    model: Path = Path("outputs/model"),
+    checkpoint: Annotated[Path | None, typer.Option(help="A stage's denoiser, such as outputs/stages/stage3.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Generate any posed clips anew from their first frames, for `codrive evaluate`."""
+    from codrive.pipeline.generate.cases import generate_folder
+
+    generate_folder(clips, model, checkpoint, _params(overrides), out)
+    print(f"Score them with --videos {out / 'codrive'}")
+
+
+@app.command()
+def sensitivity(clips: Path, out: NewFolder, overrides: Overrides = None) -> None:
+    """How the consistency metrics respond to depth noise and to a moved vehicle (figure 5)."""
+    from codrive.pipeline.evaluate import analyses
+
+    analyses.sensitivity(clips, _params(overrides), out)
+    print(f"See {out / 'sensitivity.png'}")
+
+
+@app.command()
+def agreement(out: NewFolder, overrides: Overrides = None) -> None:
+    """Rank the workspace's methods again with the evaluators given by --set, and compare (table 6)."""
+    from codrive.pipeline.evaluate import analyses
+
+    analyses.agreement(_params(overrides), out)
 
 
 @app.command()

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from codrive.pipeline.errors import UserError
 
+RESUME = ".codrive-resume"  # in a command's output folder, until it has finished
+
 
 def link(source: Path | str, target: Path | str) -> None:
     """Hard-link, so that the resume store, the output and DVC's cache share one copy."""
@@ -22,9 +24,9 @@ def link_tree(source: Path, target: Path) -> None:
     shutil.copytree(source, target, copy_function=link, dirs_exist_ok=True)
 
 
-def require_empty(folder: Path, but: str = "") -> None:
+def require_empty(folder: Path) -> None:
     """Commands never write over, or among, a user's own files."""
-    if folder.exists() and any(path.name != but for path in folder.iterdir()):
+    if folder.exists() and any(path.name != RESUME for path in folder.iterdir()):
         raise UserError(f"{folder} is not empty. Choose a new folder.")
 
 

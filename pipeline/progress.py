@@ -1,6 +1,7 @@
 """Progress and time left: a bar on a terminal, a line now and then in a log."""
 
 import time
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Self
 
@@ -13,6 +14,11 @@ console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
 def say(message: str) -> None:
     console.print(message)
+
+
+def say_table(rows: Mapping[str, Mapping[str, float | None]]) -> None:
+    for name, values in rows.items():
+        say(f"{name}: " + ", ".join(f"{key} {value:.4g}" for key, value in values.items() if value is not None))
 
 
 class Progress:

@@ -124,7 +124,8 @@ def _on_ray(jobs: Jobs[Unit], make_worker: Callable[[], Worker[Unit]], store: St
         spawn = ray.remote(num_cpus=1, num_gpus=crew.gpus)(Publisher).remote
         count = wanted or min(int(ray.cluster_resources()["CPU"]), len(jobs))
         actors = [spawn(make_worker, store, slot) for slot in range(count)]
-        idle, waiting, running = list(range(count)), [(name, 1) for name in reversed(jobs)], {}
+        idle, waiting = list(range(count)), [(name, 1) for name in reversed(jobs)]
+        running: dict[Any, tuple[str, int, int]] = {}
         try:
             while waiting or running:
                 while waiting and idle:

@@ -22,7 +22,7 @@ def init_workspace(folder: Path, name: str, overrides: Sequence[str] = ()) -> No
         raise UserError(f"there is no preset '{name}' to train with. Choose {', '.join(TRAINABLE)}.")
     values = with_overrides(preset(name), overrides)
     validated(values, "--set", for_training=True)
-    for taken in (PARAMS, ".dvc", *COPIED.values()):
+    for taken in (PARAMS.name, ".dvc", *COPIED.values()):
         if (folder / taken).exists():
             raise UserError(f"{folder / taken} exists already. Choose another folder.")
     if not shutil.which("git"):

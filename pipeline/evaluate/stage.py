@@ -1,41 +1,37 @@
-"""Scores each method on each case, and writes the means."""
+"""Scores the model, the baselines, the frozen first frames and the recording on the benchmark."""
 
 import json
-from pathlib import Path
 from statistics import fmean
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from codrive.pipeline import layout
-from codrive.pipeline.clips.shards import MANIFEST, read_clips
-from codrive.pipeline.evaluate.psnr import best_blur_psnr, frozen, psnr
-from codrive.pipeline.progress import Progress, say
+from codrive.pipeline.clips.shards import MANIFEST
+from codrive.pipeline.evaluate.benchmark import evaluate, values_of
+from codrive.pipeline.evaluate.methods import Method
+from codrive.pipeline.progress import say_table
 from codrive.pipeline.stages import Context
 
 
-def run(context: Context) -> None:
-    losses = json.loads((layout.GENERATED / "losses.json").read_text())
-    methods: dict[str, Path] = {
-        path.parent.name: path.parent for path in sorted(layout.GENERATED.glob(f"*/{MANIFEST}"))
-    }
-    rows = []
-    with Progress("Scoring cases", len(losses)) as progress:
-        for recording, *clips in zip(read_clips(layout.BENCHMARK), *map(read_clips, methods.values()), strict=True):
-            assert all(clip.id == recording.id for clip in clips)
-            recorded = recording.frames()
-            scores = {method: psnr(clip.frames(), recorded) for method, clip in zip(methods, clips, strict=True)}
-            scores |= {"frozen": psnr(frozen(recorded), recorded), "blurred": best_blur_psnr(recorded)}
-            rows += [{"case": recording.id, "method": method, "psnr": score} for method, score in scores.items()]
-            progress.advance()
-    pq.write_table(pa.Table.from_pylist(rows), layout.CASE_SCORES)
+def generated_methods() -> list[Method]:
+    folders = [
+        path.parent for root in (layout.GENERATED, layout.BASELINES) for path in sorted(root.glob(f"*/{MANIFEST}"))
+    ]
+    return [
+        Method(folder.name, folder.absolute(), json.loads((folder / layout.METHOD).read_text())["cameras"])
+        for folder in folders
+    ]
 
-    metrics = {method: {"psnr": fmean(row["psnr"] for row in rows if row["method"] == method)} for method in scores}
-    true = fmean(case["true"] for case in losses.values())
+
+def run(context: Context) -> None:
+    cells = evaluate(layout.BENCHMARK, generated_methods(), context.params, layout.SCORES, context.state, context.code)
+    metrics = values_of(cells)
+    blurred = pq.read_table(layout.SCORES / "cases.parquet")["blurred_psnr"].to_pylist()
+    metrics["blurred"] = {"psnr": round(fmean(value for case in blurred for value in case), 4)}
+    losses = json.loads((layout.GENERATED / "losses.json").read_text()).values()
     for metric, cameras in (("pose_loss_ratio", "other_poses"), ("motion_loss_ratio", "other_motion")):
-        metrics["codrive"][metric] = fmean(case[cameras] for case in losses.values()) / true
-    rounded = {method: {name: round(value, 3) for name, value in values.items()} for method, values in metrics.items()}
+        ratio = sum(case[cameras] for case in losses) / sum(case["true"] for case in losses) if losses else None
+        metrics["codrive"][metric] = ratio and round(ratio, 4)
     layout.REPORTS.mkdir(exist_ok=True)
-    layout.METRICS.write_text(json.dumps(rounded, indent=2) + "\n")
-    for method, values in rounded.items():
-        say(f"{method}: " + ", ".join(f"{name} {value}" for name, value in values.items()))
+    layout.METRICS.write_text(json.dumps(metrics, indent=2) + "\n")
+    say_table(metrics)

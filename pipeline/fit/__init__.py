@@ -1,1 +1,1 @@
-"""The fit stage: the codec, the depth network and the text encoder."""
+"""The fit stage: the codec, the text encoder and the small depth networks."""

@@ -6,11 +6,9 @@ from pathlib import Path
 
 from codrive.pipeline.code_hash import code_fingerprint
 from codrive.pipeline.errors import UserError
-from codrive.pipeline.files import require_empty
+from codrive.pipeline.files import RESUME, require_empty
 from codrive.pipeline.ingest.sources import ingest
 from codrive.pipeline.params.files import command_params
-
-RESUME = ".codrive-resume"
 
 
 def ingest_folder(kind: str, root: Path, out: Path, overrides: Sequence[str]) -> int:
@@ -18,7 +16,7 @@ def ingest_folder(kind: str, root: Path, out: Path, overrides: Sequence[str]) ->
     if kind != "video":
         raise UserError(f"there is no source '{kind}'. Sources: video.")
     params = command_params([f"sources.{kind}.root=.", *overrides])
-    require_empty(out, but=RESUME)
+    require_empty(out)
     source = params.sources[kind].model_copy(update={"root": root})
     count = ingest({kind: source}, params.clips, out, out / RESUME, code_fingerprint("ingest"), params.runtime.workers)
     shutil.rmtree(out / RESUME)

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from codrive.pipeline.clips.format import Calibration, Clip, Meta
+from codrive.pipeline.clips.recordings import Crop, Frame, at_clip_rate, image_frames, video_frames
 from codrive.pipeline.clips.video import RATE
-from codrive.pipeline.ingest.frames import Crop, Frame, at_clip_rate, read_frames
-from codrive.pipeline.ingest.kitti import read_track
-from codrive.pipeline.ingest.scenes import BadRecording, Recording, Track
+from codrive.pipeline.errors import BadRecording
+from codrive.pipeline.ingest.kitti import read_times, read_track
+from codrive.pipeline.ingest.scenes import Recording, Track
 from codrive.pipeline.params.data import ClipSize, Source
 from codrive.pipeline.seeds import digest
 
@@ -67,6 +68,15 @@ def cut_clips(name: str, source: Source, recording: Recording, size: ClipSize) -
         raise BadRecording(
             f"its longest unbroken stretch at {RATE} Hz is {longest} frames, and a clip needs {size.frames}"
         )
+
+
+def read_frames(recording: Recording, image_rate: float) -> Iterator[Frame]:
+    if recording.video:
+        return video_frames(recording.video)
+    times = read_times(recording.times) if recording.times else np.arange(len(recording.images)) / image_rate
+    if len(times) != len(recording.images):
+        raise BadRecording(f"there are {len(recording.images)} images but {len(times)} lines in {recording.times}")
+    return image_frames(recording.images, times.tolist())
 
 
 def _with_one_pose_each(frames: Iterator[Frame], track: Track | None) -> Iterator[Frame]:

@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Float64
 
 from codrive.pipeline.clips.format import FORWARD_LEFT_UP_FROM_CAMERA
-from codrive.pipeline.ingest.scenes import BadRecording, Recording, Track
+from codrive.pipeline.errors import BadRecording
+from codrive.pipeline.ingest.scenes import Recording, Track
 
 CAMERA_OF_FOLDER = {"image_r": 1, "image_1": 1, "image_2": 2, "image_3": 3}
 

@@ -7,10 +7,6 @@ import numpy as np
 from jaxtyping import Float64
 
 
-class BadRecording(Exception):
-    """Costs one recording its clips, not the whole source."""
-
-
 @dataclass(frozen=True)
 class Recording:
     """Where a recording's files are. `stamp` changes when any of them does."""

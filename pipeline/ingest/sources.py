@@ -10,9 +10,9 @@ from pathlib import Path
 import av
 
 from codrive.pipeline.clips.shards import merge_sets, write_shard
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.errors import BadRecording, UserError
 from codrive.pipeline.ingest.cutting import cut_clips, scene_id
-from codrive.pipeline.ingest.scenes import BadRecording, Recording
+from codrive.pipeline.ingest.scenes import Recording
 from codrive.pipeline.ingest.video_source import find_recordings
 from codrive.pipeline.params.data import ClipSize, Source
 from codrive.pipeline.progress import say

@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from codrive.pipeline.clips.recordings import VIDEOS
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.files import file_stamps, visible_files
 from codrive.pipeline.ingest.scenes import Recording
 
-VIDEOS = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".mts", ".ts", ".webm", ".hevc"}
 IMAGES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 
 

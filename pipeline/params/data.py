@@ -18,8 +18,11 @@ def _causal_length(frames: int) -> int:
     return frames
 
 
+Length = Annotated[int, Field(ge=1, le=MAX_FRAMES), AfterValidator(_causal_length)]
+
+
 class ClipSize(Group):
-    frames: Annotated[int, Field(ge=1, le=MAX_FRAMES), AfterValidator(_causal_length)]
+    frames: Length
     height: Annotated[int, Field(ge=16, le=MAX_SIDE, multiple_of=2)]
     width: Annotated[int, Field(ge=16, le=MAX_SIDE, multiple_of=2)]
     crf: Annotated[int, Field(ge=1, le=51)]

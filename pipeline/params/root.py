@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, StringConstraints, model_validator
 
 from codrive.pipeline.params.base import Count, Group, Natural, Positive
 from codrive.pipeline.params.data import Caption, ClipSize, Encoders, Source
+from codrive.pipeline.params.evaluation import Baseline, Cases, Evaluate, Perception
 from codrive.pipeline.params.simulation import Carla, Simulate
 from codrive.pipeline.params.training import Generate, Model, Sampler, Train
 
@@ -34,11 +35,19 @@ class Params(Group):
     train: Train
     sampler: Sampler
     generate: Generate
+    cases: Cases
+    baselines: Annotated[dict[SourceName, Baseline], BeforeValidator(lambda baselines: baselines or {})]
+    perception: Perception
+    evaluate: Evaluate
 
     @model_validator(mode="after")
     def _sources_are_known(self) -> Self:
         if taken := self.sources.keys() & {*SIMULATED, REAL, "benchmark"}:
             raise ValueError(f"sources: the name '{min(taken)}' is reserved; choose another")
+        if taken := self.baselines.keys() & {"codrive", "reprojection", "recorded", "exact", "frozen", "blurred"}:
+            raise ValueError(f"baselines: the name '{min(taken)}' is reserved; choose another")
+        if unknown := set(self.cases.real_sources) - self.sources.keys():
+            raise ValueError(f"cases.real_sources names '{min(unknown)}', which is not under `sources`")
         known = [*SIMULATED, REAL, *self.sources]
         for name, stage in self.train.stages.items():
             for task in stage.tasks:
@@ -57,11 +66,17 @@ class Params(Group):
             raise ValueError("clips.frames must be at least 5")
         if self.encoders.codec_channels > 12 * patch**2:
             raise ValueError(f"encoders.codec_channels is above the {12 * patch**2} values in a block of pixels")
-        if self.model.reprojection and not self.simulate.truth_every:
-            raise ValueError(
-                "model.reprojection fits its depth network on exact depth: set simulate.truth_every above 0"
-            )
+        if (self.model.reprojection or self.evaluate.uses_small) and not self.simulate.pairs.truth_every:
+            raise ValueError("the small networks are fitted on exact depth: set simulate.pairs.truth_every above 0")
+        if self.evaluate.detector.kind == "small" and self.simulate.pairs.simulator != "builtin":
+            raise ValueError("the small detector needs the built-in simulator's boxes: change evaluate.detector")
+        if not 5 <= self.cases.frames <= self.clips.frames:
+            raise ValueError(f"cases.frames must be from 5 to clips.frames ({self.clips.frames})")
+        if self.cases.real and not self.cases.real_sources:
+            raise ValueError("cases.real is above 0, but cases.real_sources names no source")
         if not self.simulate.pairs.cases:
             raise ValueError("simulate.pairs.cases must be at least 1: the codec is fitted on them")
-        if self.simulate.benchmark.cases < 2:
-            raise ValueError("simulate.benchmark.cases must be at least 2, so that cases can exchange trajectories")
+        if self.cases.simulated > self.simulate.benchmark.cases:
+            raise ValueError("cases.simulated is above simulate.benchmark.cases, from which they are chosen")
+        if self.cases.simulated + self.cases.real < 2:
+            raise ValueError("the benchmark needs two cases, so that they can exchange trajectories")

@@ -75,6 +75,7 @@ class CaseSet(Group):
     vehicles: Annotated[int, Field(ge=1, le=26)]
     simulator: Literal["builtin", "carla"]
     style: Style
+    truth_every: Natural
 
     @property
     def named_towns(self) -> tuple[str, ...]:
@@ -99,7 +100,6 @@ class Simulate(Group):
     stand_in: CaseSet
     benchmark: CaseSet
     cases_per_shard: Count
-    truth_every: Natural
     rig: Rig
     planning: Planning
 

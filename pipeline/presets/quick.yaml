@@ -31,11 +31,12 @@ clips:
 simulate:
   seed: 0
   # `towns` is how many to generate, a list of .xodr files, or with `simulator: carla` a list of its maps.
-  pairs: {cases: 384, towns: 16, vehicles: 2, simulator: builtin, style: downtown} # for training
-  stand_in: {cases: 48, towns: 2, vehicles: 1, simulator: builtin, style: old_town} # in place of real posed data
-  benchmark: {cases: 48, towns: 8, vehicles: 2, simulator: builtin, style: downtown} # never trained on
+  # Exact depth and boxes are stored at every `truth_every`-th frame; 0 stores none.
+  # `pairs` is for training, `stand_in` takes the place of real posed data, and `benchmark` is never trained on.
+  pairs: {cases: 288, towns: 12, vehicles: 2, simulator: builtin, style: downtown, truth_every: 8}
+  stand_in: {cases: 24, towns: 1, vehicles: 1, simulator: builtin, style: old_town, truth_every: 8}
+  benchmark: {cases: 42, towns: 7, vehicles: 2, simulator: builtin, style: downtown, truth_every: 1}
   cases_per_shard: 24
-  truth_every: 16 # store exact depth and boxes at every nth frame; 0 stores none
   rig: {field_of_view: 70, side_yaw: 55, pitch: -4, height: 1.65, side_offset: 0.35, ahead: 0, center_ahead: 0.3}
   planning:
     modes: [crossing, following, oncoming, turning, merging, parallel]
@@ -59,6 +60,14 @@ simulate:
       frames_seen_by_each: 8
       leader_must_see: false # the paper's true rejects following in one lane: no camera looks back
 
+cases: # the benchmark, chosen from simulate.benchmark and from real multi-vehicle sources
+  frames: 17
+  simulated: 36
+  real: 0
+  real_sources: [] # names under `sources`; `real` in a training task then leaves them out
+  max_distance: 35 # metres, at the vehicles' closest
+  min_shared_view: 0.05 # share of the nearby ground that one vehicle sees and the other sees too
+
 caption: # for clips that have no description
   model: HuggingFaceTB/SmolVLM-256M-Instruct
   prompt: Describe the road, its surroundings and the weather in one short sentence.
@@ -66,12 +75,12 @@ caption: # for clips that have no description
   max_tokens: 40
 
 encoders:
-  fit_clips: 384 # simulated clips that the codec and the depth network are fitted on
+  fit_clips: 400 # simulated clips that the codec and the small networks are fitted on
   codec_patch: 8 # pixels to a latent's side
   codec_channels: 64
   latent_scale: 0.2 # root mean square of the latents, beside noise of 1
   depth_channels: 16
-  depth_steps: 2000
+  depth_steps: 1800
   text_model: sentence-transformers/all-MiniLM-L6-v2
   text_tokens: 48
 
@@ -97,28 +106,28 @@ train:
     cameras: false
     tasks: [{sources: [pairs, real], views: any}]
   stage2: # one view
-    steps: 1100
+    steps: 600
     batch: 4
     learning_rate: 0.005
     final_learning_rate: 0.003
     cameras: true
     tasks: [{sources: [pairs, real], views: any}]
   stage3: # one vehicle's three views
-    steps: 500
+    steps: 300
     batch: 2
     learning_rate: 0.003
     final_learning_rate: 0.0015
     cameras: true
     tasks: [{sources: [pairs, real]}]
   stage4: # two vehicles
-    steps: 250
+    steps: 200
     batch: 1
     learning_rate: 0.0015
     final_learning_rate: 0.0004
     cameras: true
     tasks: [{sources: [pairs], vehicles: 2}]
   stage5: # an even mix of simulated pairs and real single vehicles; 0 steps skips a stage
-    steps: 100
+    steps: 60
     batch: 1
     learning_rate: 0.0004
     final_learning_rate: 0
@@ -130,3 +139,19 @@ sampler: {steps: 4, guidance: 1, shift: 3} # saved with the model as its default
 generate:
   seed: 0
   loss_times: 2 # noise levels per case behind pose_loss_ratio
+
+# Other generators, run view by view from the same first frames and prompts. For example:
+#   baselines:
+#     wan: {model: Wan-AI/Wan2.2-I2V-A14B-Diffusers, height: 480, width: 832, rate: 16}
+baselines:
+
+perception: {channels: 20, steps: 1500} # the `small` evaluator, fitted on the training towns
+
+evaluate:
+  depth: {kind: small} # small, exact, unidepth, video_depth_anything or transformers, the last three with a `model`
+  detector: {kind: small} # small, exact, or transformers with a `model`
+  tracker: bytetrack # bytetrack or botsort
+  matcher: flow # flow, or DrivingGen's sift
+  camera_height: # in metres; when given, odometry takes its scale from the road and not from depth
+  video_features: {kind: dinov2, model: facebook/dinov2-small} # i3d gives FVD; dinov2 gives FDD
+  image_features: # inception gives FID; dinov2 gives FDD_image

@@ -1,11 +1,12 @@
 runtime: {workers: 1}
 clips: {frames: 9, height: 32, width: 48}
 simulate:
-  pairs: {cases: 6, towns: 1}
-  stand_in: {cases: 2, towns: 1}
-  benchmark: {cases: 2, towns: 1}
+  pairs: {cases: 6, towns: 1, truth_every: 8}
+  stand_in: {cases: 2, towns: 1, truth_every: 8}
+  benchmark: {cases: 3, towns: 1}
   cases_per_shard: 3
-  truth_every: 8
+cases: {frames: 9, simulated: 2}
+perception: {channels: 4, steps: 10}
 caption: {max_tokens: 12}
 encoders: {codec_channels: 16, depth_channels: 4, depth_steps: 10}
 model:
@@ -16,5 +17,5 @@ train:
   stage2: {steps: 4}
   stage3: {steps: 3}
   stage4: {steps: 3}
-  stage5: {steps: 4}
+  stage5: {steps: 8}
 sampler: {steps: 2, guidance: 1.5}

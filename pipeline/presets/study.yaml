@@ -1,6 +1,8 @@
 simulate:
   pairs: {cases: 1440, towns: 60}
   stand_in: {cases: 192, towns: 8}
+  benchmark: {cases: 60, towns: 10}
+cases: {simulated: 48}
 model: {reprojection: false}
 train:
   stage1: {steps: 500}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -9,42 +10,58 @@ from jaxtyping import Float64, UInt8
 from matplotlib.figure import Figure
 
 VEHICLE_COLOURS = ("#d9480f", "#1c7ed6")
+EXPECTED, DETECTED = (255, 255, 255), (60, 255, 90)
 VIEW_WIDTH, GAP = 160, 8  # pixels on the page
 
 
-def tiled(videos: Sequence[UInt8[np.ndarray, "vehicle view time height width 3"]]) -> list[np.ndarray]:
-    """Frames with a row of views for each video, and a gap between vehicles."""
-    _, _, times, height, width, _ = videos[0].shape
+def tiled(
+    videos: Sequence[UInt8[np.ndarray, "vehicle view time height width 3"]],
+    boxes: Sequence[Sequence[Mapping[str, Any]]],
+) -> list[np.ndarray]:
+    """Frames with a row of views for each video, a gap between vehicles, and each video's boxes drawn on it."""
+    vehicles, views, times, height, width, _ = videos[0].shape
     size = VIEW_WIDTH, 2 * round(VIEW_WIDTH * height / width / 2)
-    scaling = cv2.INTER_CUBIC if width < VIEW_WIDTH else cv2.INTER_AREA
-
-    def rig(views: np.ndarray) -> np.ndarray:
-        row = np.hstack([cv2.resize(view, size, interpolation=scaling) for view in views])
-        return np.pad(row, ((0, GAP // 2), (0, GAP), (0, 0)), constant_values=255)
-
-    return [
-        np.vstack([np.hstack([rig(views) for views in video[:, :, time]]) for video in videos])[: -GAP // 2, :-GAP]
-        for time in range(times)
-    ]
+    rig_width, row_height = views * size[0] + GAP, size[1] + GAP // 2
+    frames = np.full((times, len(videos) * row_height - GAP // 2, vehicles * rig_width - GAP, 3), 255, np.uint8)
+    for row, (video, drawn) in enumerate(zip(videos, boxes, strict=True)):
+        marks = {(mark["vehicle"], mark["view"], mark["time"]): mark for mark in drawn}
+        for vehicle, view, time in np.ndindex(vehicles, views, times):
+            tile = cv2.resize(
+                video[vehicle, view, time], size, interpolation=cv2.INTER_CUBIC if width < size[0] else cv2.INTER_AREA
+            )
+            if mark := marks.get((vehicle, view, time)):
+                for box, colour in [(mark["expected"], EXPECTED), *((box, DETECTED) for box in mark["detected"])]:
+                    left, top, right, bottom = (round(edge * size[0] / width) for edge in box)
+                    cv2.rectangle(tile, (left, top), (right, bottom), colour)
+            x, y = vehicle * rig_width + view * size[0], row * row_height
+            frames[time, y : y + size[1], x : x + size[0]] = tile
+    return list(frames)
 
 
 def plot_trajectories(
-    world_from_camera: Float64[np.ndarray, "time vehicle view 4 4"], names: Sequence[str], path: Path
+    world_from_camera: Float64[np.ndarray, "time vehicle view 4 4"],
+    names: Sequence[str],
+    paths: Sequence[Mapping[str, Any]],
+    file: Path,
 ) -> None:
-    positions = world_from_camera[..., :2, 3].mean(axis=2)
-    positions = positions - positions[0, 0]
+    """`paths` holds each vehicle's commanded and recovered path in its own frame."""
+    places = world_from_camera[:, :, world_from_camera.shape[2] // 2, :2, 3] @ np.array([1, 1j])
     figure = Figure(figsize=(2.4, 2.4), layout="constrained")
     axes = figure.subplots()
-    for vehicle, name in enumerate(names):
-        track, colour = positions[:, vehicle], VEHICLE_COLOURS[vehicle % len(VEHICLE_COLOURS)]
-        axes.plot(*track.T, color=colour, marker="o", markevery=[0], markersize=4)
-        axes.annotate("", track[-1], track[-2], arrowprops={"arrowstyle": "-|>", "color": colour, "shrinkB": 0})
-        axes.annotate(name.upper(), track[0], xytext=(4, 4), textcoords="offset points", color=colour)
+    for vehicle, (name, path) in enumerate(zip(names, paths, strict=True)):
+        track, colour = places[:, vehicle] - places[0, 0], VEHICLE_COLOURS[vehicle % len(VEHICLE_COLOURS)]
+        commanded, recovered = (np.array(path[key]) @ np.array([1, 1j]) for key in ("commanded", "recovered"))
+        recovered = track[0] + recovered * np.exp(1j * np.angle(np.vdot(commanded, track - track[0])))
+        axes.plot(track.real, track.imag, color=colour, marker="o", markevery=[0], markersize=4, alpha=0.5, linewidth=3)
+        axes.plot(recovered.real, recovered.imag, color=colour, linestyle=":")
+        axes.annotate(
+            name.upper(), (track[0].real, track[0].imag), xytext=(4, 4), textcoords="offset points", color=colour
+        )
     axes.margins(0.2)
     axes.set_aspect("equal", adjustable="datalim")
     axes.set_xlabel("metres", fontsize=8)
     axes.tick_params(labelsize=7)
-    figure.savefig(path, dpi=120)
+    figure.savefig(file, dpi=120)
 
 
 def plot_losses(curves: Mapping[str, Float64[np.ndarray, "point step_loss"]], path: Path) -> None:

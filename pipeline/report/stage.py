@@ -20,11 +20,6 @@ SHOWN_CAPTIONS = 10
 ASSETS = layout.REPORTS / "assets"
 
 
-def render_page(**values: Any) -> str:
-    templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined)
-    return templates.get_template("page.html.jinja").render(**values)
-
-
 def run(context: Context) -> None:
     ASSETS.mkdir(parents=True, exist_ok=True)
     logs = [folder for folder in sorted(layout.LOGS.iterdir()) if folder.is_dir()]
@@ -33,12 +28,13 @@ def run(context: Context) -> None:
         {name: np.loadtxt(path, skiprows=1, ndmin=2) for name, path in files.items() if path.exists()},
         ASSETS / "losses.png",
     )
-    benchmark = read_manifest(layout.BENCHMARK)
-    page = render_page(
+    templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined)
+    page = templates.get_template("page.html.jinja").render(
         metrics=json.loads(layout.METRICS.read_text()),
+        summary=json.loads((layout.SCORES / "summary.json").read_text()),
         model=json.loads((layout.MODEL / "transformer/config.json").read_text()),
         stages={folder.name: json.loads((folder / "metrics.json").read_text()) for folder in logs},
-        benchmark=benchmark.select(["scene", "frames", "height", "width"]).to_pylist(),
+        scenes=read_manifest(layout.BENCHMARK)["scene"].to_pylist(),
         cases=_cases(),
         captions=pq.read_table(layout.CAPTIONS).slice(0, SHOWN_CAPTIONS).to_pylist(),
     )
@@ -48,17 +44,17 @@ def run(context: Context) -> None:
 
 def _cases() -> list[dict[str, Any]]:
     folders = layout.GENERATED / "codrive", layout.BENCHMARK
-    scores = {(row["case"], row["method"]): row["psnr"] for row in pq.read_table(layout.CASE_SCORES).to_pylist()}
+    scores = {(row["case"], row["method"]): row for row in pq.read_table(layout.SCORES / "cases.parquet").to_pylist()}
+    drawings = json.loads((layout.SCORES / "drawings.json").read_text())
     cases = []
     for rows in zip(*(read_manifest(folder).slice(0, SHOWN_CASES).to_pylist() for folder in folders), strict=True):
         generated, recorded = map(read_clip, folders, rows)
         assert recorded.calibration is not None
-        (ASSETS / f"{recorded.id}.mp4").write_bytes(
-            encode_video(tiled([generated.frames(), recorded.frames()]), crf=18)
+        name, videos = recorded.id, [generated.frames(), recorded.frames()]
+        drawn = [drawings[f"{method} {name}"] for method in ("codrive", "recorded")]
+        (ASSETS / f"{name}.mp4").write_bytes(encode_video(tiled(videos, [each["boxes"] for each in drawn]), crf=18))
+        plot_trajectories(
+            recorded.calibration.world_from_camera, recorded.meta.vehicles, drawn[0]["paths"], ASSETS / f"{name}.png"
         )
-        plot_trajectories(recorded.calibration.world_from_camera, recorded.meta.vehicles, ASSETS / f"{recorded.id}.png")
-        cases.append(
-            {"id": recorded.id, "meta": recorded.meta}
-            | {method: scores[recorded.id, method] for method in ("codrive", "frozen")}
-        )
+        cases.append({"id": name, "meta": recorded.meta, "scores": scores[name, "codrive"]})
     return cases

@@ -19,16 +19,22 @@ def run(context: Context) -> None:
         paths = pc.binary_join_element_wise(folder, manifest["shard"], "/")
         tables.append(manifest.drop_columns(["shard", "description"]).append_column("shard", paths))
     clips = pa.concat_tables(tables).combine_chunks()
+    benchmark_scenes = set(read_manifest(layout.BENCHMARK)["scene"].to_pylist())
     layout.SELECTIONS.mkdir(parents=True, exist_ok=True)
     for name, stage in context.params.train.stages.items():
-        pq.write_table(select(clips, name, stage), layout.SELECTIONS / f"{name}.parquet")
+        chosen = select(clips, name, stage, context.params.cases.real_sources)
+        if leaked := benchmark_scenes.intersection(chosen["scene"].unique().to_pylist()):
+            raise UserError(
+                f"the scene {min(leaked)} is in the benchmark and in train.{name}. Take its source out of one."
+            )
+        pq.write_table(chosen, layout.SELECTIONS / f"{name}.parquet")
 
 
-def select(clips: pa.Table, name: str, stage: Stage) -> pa.Table:
+def select(clips: pa.Table, name: str, stage: Stage, held_out: tuple[str, ...]) -> pa.Table:
     def suitable(task: Task, sources: tuple[str, ...]) -> pa.Table:
         named = pc.field("source").isin(pa.array(sources, pa.string()))
         if REAL in sources:
-            named |= ~pc.field("source").isin(SIMULATED)
+            named |= ~pc.field("source").isin([*SIMULATED, *held_out])
         fits = named & (pc.field("vehicles") >= task.vehicles)
         return clips.filter(fits & pc.field("posed") if stage.cameras else fits)
 

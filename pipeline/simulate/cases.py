@@ -41,6 +41,7 @@ class Case:
     vehicles: int
     number: int  # cases take their town's modes in turn
     seed: int
+    truth_every: int = 0
     town_hash: str = ""  # of an OpenDRIVE file
 
 
@@ -80,7 +81,6 @@ class Recorder:
     size: ClipSize
     planning: Planning
     rig: Rig
-    truth_every: int
     planners: dict[str, Planner] = field(default_factory=dict)
 
     def planner(self, case: Case) -> Planner:
@@ -100,7 +100,7 @@ class Recorder:
             random = random_stream("case", case.seed, case.id, attempt)
             try:
                 scenario = plan_scenario(planner, mode, case.vehicles, self.size, self.simulator.focal_kinds, random)
-                footage = self.simulator.film(scenario, self.truth_every)
+                footage = self.simulator.film(scenario, case.truth_every)
                 self._check(footage)
             except Rejected as rejection:
                 rejections[str(rejection)] += 1

@@ -45,6 +45,7 @@ def list_shards(source: str, cases: CaseSet, settings: Simulate) -> Shards:
                     cases.vehicles,
                     number,
                     settings.seed,
+                    cases.truth_every,
                     town_hash,
                 )
                 for number in numbers[start : start + settings.cases_per_shard]
@@ -99,9 +100,7 @@ class Tally:
 class ShardWorker:
     def __init__(self, simulator: str, params: Params) -> None:
         settings = params.simulate
-        self.recorder = Recorder(
-            open_simulator(simulator, params), params.clips, settings.planning, settings.rig, settings.truth_every
-        )
+        self.recorder = Recorder(open_simulator(simulator, params), params.clips, settings.planning, settings.rig)
 
     def __call__(self, cases: list[Case], folder: Path) -> Statistics:
         statistics = Statistics(clips=len(cases))
@@ -138,7 +137,7 @@ class Batch:
 
 def batches(params: Params, code: str) -> Iterator[Batch]:
     settings, carla = params.simulate, params.runtime.carla
-    key = digest(code, params.clips, settings.planning, settings.rig, settings.truth_every)
+    key = digest(code, params.clips, settings.planning, settings.rig)
     crews = {
         "carla": Crew(len(carla.attach) or carla.servers, 0 if carla.attach else carla.gpus_per_server, isolated=True),
         "builtin": Crew(params.runtime.workers),

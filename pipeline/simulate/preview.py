@@ -48,7 +48,8 @@ def preview(params: Params, town: Path, count: int, seed: int, out: Path) -> Non
 
 def _draw(graph: LaneGraph, plans: np.ndarray, modes: list[Mode]) -> Figure:
     figure = Figure(figsize=(16, 8), layout="constrained")
-    whole, parts = figure.subfigures(1, 2)
+    halves = figure.add_gridspec(1, 2)
+    whole, parts = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
     shown = min(len(plans), CLOSE_UPS)
     panels = [(whole.subplots(), plans, f"{len(plans)} plans")]
     panels += [(parts.add_subplot(math.ceil(shown / 4), 4, n + 1), plans[n : n + 1], modes[n]) for n in range(shown)]

@@ -21,7 +21,7 @@ from tests.models.builders import rigid_transforms
 from tests.pipeline.carla_double.client import Client
 from tests.pipeline.carla_double.setup import double_settings, servers_left
 
-CASE = Case("case", "pairs", "Bends", "downtown", vehicles=2, number=2, seed=0)
+CASE = Case("case", "pairs", "Bends", "downtown", vehicles=2, number=2, seed=0, truth_every=8)
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def params(tmp_path, monkeypatch):
 
 def recorder_for(params):
     simulator = open_simulator("carla", params)
-    return Recorder(simulator, params.clips, params.simulate.planning, params.simulate.rig, params.simulate.truth_every)
+    return Recorder(simulator, params.clips, params.simulate.planning, params.simulate.rig)
 
 
 def record(params, cases=1):

@@ -78,9 +78,9 @@ def test_a_wrong_file_is_named(tmp_path, text, message):
 
 def test_the_builtin_simulator_films_three_vehicles_on_an_opendrive_map(tmp_path, quick):
     (tmp_path / "bends.xodr").write_text(BENDS)
-    recorder = Recorder(BuiltinSimulator(), quick.clips, quick.simulate.planning, quick.simulate.rig, 16)
+    recorder = Recorder(BuiltinSimulator(), quick.clips, quick.simulate.planning, quick.simulate.rig)
     clip, _ = recorder.record(
-        Case("case", "test", str(tmp_path / "bends.xodr"), "downtown", vehicles=3, number=2, seed=0)
+        Case("case", "test", str(tmp_path / "bends.xodr"), "downtown", vehicles=3, number=2, seed=0, truth_every=8)
     )
     assert clip.frames().shape == (3, 3, 17, 48, 80, 3)
     assert (clip.meta.scene, clip.meta.details["interaction"]) == ("bends", "oncoming")

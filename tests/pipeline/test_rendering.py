@@ -96,8 +96,10 @@ def test_the_eleven_weathers_all_look_different(simulator, plan):
 
 def test_a_case_does_not_depend_on_what_was_filmed_before(simulator, quick):
     def record(town, style):
-        recorder = Recorder(simulator, quick.clips, quick.simulate.planning, quick.simulate.rig, 8)
-        return recorder.record(Case("case", "test", town, style, vehicles=2, number=3, seed=0))[0].to_sample()
+        recorder = Recorder(simulator, quick.clips, quick.simulate.planning, quick.simulate.rig)
+        return recorder.record(Case("case", "test", town, style, vehicles=2, number=3, seed=0, truth_every=8))[
+            0
+        ].to_sample()
 
     first = record("test", "downtown")
     assert record("other", "old_town") != first

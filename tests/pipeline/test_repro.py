@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -11,7 +12,6 @@ from safetensors.torch import load_file
 from codrive.models import Cameras, CoDrivePipeline
 from codrive.pipeline.clips.shards import read_clips
 from codrive.pipeline.files import tree_hashes
-from codrive.pipeline.report.stage import render_page
 from tests.pipeline.recordings import numbered_frames, write_kitti, write_video
 
 TRAINING = {f"train@stage{number}" for number in range(1, 6)}
@@ -25,7 +25,7 @@ def test_a_second_run_does_nothing(finished):
 
 def test_the_report_has_scores_and_every_file_it_shows(finished):
     metrics = finished.json("reports/metrics.json")
-    assert set(metrics) == {"codrive", "reprojection", "frozen", "blurred"}
+    assert set(metrics) == {"codrive", "reprojection", "frozen", "blurred", "recorded", "exact"}
     assert metrics["blurred"]["psnr"] > metrics["frozen"]["psnr"]
     page = (finished.root / "reports/index.html").read_text()
     assert f"{metrics['codrive']['pose_loss_ratio']:.2f}" in page
@@ -35,11 +35,10 @@ def test_the_report_has_scores_and_every_file_it_shows(finished):
     assert all((finished.root / "reports" / path).stat().st_size > 1000 for path in shown)
 
 
-def test_a_caption_stays_text_in_the_report():
-    model = {"attention": "local", "geometry": "none", "scratch_aids": True, "reprojection": False}
-    benchmark = [{"scene": "town", "frames": 5, "height": 8, "width": 8}]
-    captions = [{"id": "clip", "caption": "<script>alert(1)</script>"}]
-    page = render_page(metrics={}, model=model, stages={}, benchmark=benchmark, cases=[], captions=captions)
+def test_a_caption_stays_text_in_the_report(workspace):
+    pq.write_table(pa.table({"id": ["clip"], "caption": ["<script>alert(1)</script>"]}), "data/captions.parquet")
+    workspace.run("codrive", "stage", "report")
+    page = (workspace.root / "reports/index.html").read_text()
     assert "&lt;script&gt;alert(1)" in page
     assert "<script>" not in page
 
@@ -82,7 +81,7 @@ def test_ray_workers_simulate_the_same_bytes(workspace, finished):
 def check_sources_come_and_go(workspace, unposed, posed):
     model = tree_hashes(workspace.root / "outputs/model")
     workspace.set(f"sources.dashcam.root={unposed}", f"sources.kitti.root={posed}", "train.stage1.steps=12")
-    assert workspace.repro() == {"ingest", "caption", "encode_real", "select"} | TRAINING | AFTER_TRAINING
+    assert workspace.repro() == {"ingest", "caption", "cases", "encode_real", "select"} | TRAINING | AFTER_TRAINING
     captions = pq.read_table("data/captions.parquet").to_pylist()
     assert {row["id"].split("-")[0] for row in captions} == {"dashcam", "kitti"}
     assert all(len(row["caption"].split()) >= 3 for row in captions)
@@ -102,6 +101,7 @@ def check_sources_come_and_go(workspace, unposed, posed):
     assert not list(workspace.root.glob("data/*/real/*.tar"))
 
 
+@pytest.mark.slow
 def test_own_video_is_captioned_and_trained_on_until_it_is_removed(workspace, tmp_path):
     write_video(tmp_path / "dashcam/drive.mp4", numbered_frames(9))
     write_kitti(tmp_path / "kitti")

@@ -6,15 +6,18 @@ from dataclasses import replace
 from itertools import count, islice
 
 import psutil
+import pyarrow.parquet as pq
 import pytest
 import torch
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
+from codrive.models import CoDriveTransformer
+from codrive.models.flow import flow_loss
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.params.training import Stage
 from codrive.pipeline.stages import Context
-from codrive.pipeline.train.batches import schedule
+from codrive.pipeline.train.batches import Loader, schedule
 from codrive.pipeline.train.loop import train
 from codrive.pipeline.train.optimizers import orthogonalised
 from codrive.pipeline.train.stage import make_job
@@ -54,11 +57,17 @@ def test_muon_keeps_a_gradients_directions_and_evens_their_sizes(shape):
 
 
 def test_training_lowers_the_loss(workspace):
-    workspace.set("train.stage2.steps=150")
-    train(job_for(workspace, "stage2", "out"), CPU)
-    lines = (workspace.root / "outputs/logs/stage2/plots/metrics/loss.tsv").read_text().splitlines()[1:]
-    losses = [float(line.split()[-1]) for line in lines]
-    assert sum(losses[-5:]) < 0.85 * sum(losses[:5])
+    workspace.set("train.stage2.steps=100")
+    job = job_for(workspace, "stage2", "out")
+    train(job, CPU)
+    rows = pq.read_table(job.selection).to_pylist()
+    loader = Loader(job.latents, job.stage, job.recipe, load_file(job.empty_prompt)["text"], seed=123, device=CPU)
+    batch = loader.load(job.stage.tasks[0], 4 * rows, step=0, places=range(4 * len(rows)))
+    before, after = (
+        flow_loss(model, batch.latents, batch.noise, batch.time, batch.conditions).mean()
+        for model in (job.start(), CoDriveTransformer.from_pretrained(job.out))
+    )
+    assert after < 0.9 * before
 
 
 def test_a_resumed_stage_ends_with_the_same_weights(workspace):
@@ -66,7 +75,7 @@ def test_a_resumed_stage_ends_with_the_same_weights(workspace):
     job, calls = job_for(workspace, "stage5", "resumed"), count()
     assert not train(job, CPU, stop_requested=lambda: next(calls) == 1)
     assert train(job, CPU, stop_requested=lambda: next(calls) < 0)
-    assert next(calls) == 4  # no step was done twice
+    assert next(calls) == job.stage.steps  # no step was done twice
     assert_close(weights(job.out), weights(workspace.root / "whole"), atol=0, rtol=0)
     workspace.set("train.stage5.learning_rate=0.1")
     assert job_for(workspace, "stage5", "other").checkpoint != job.checkpoint

@@ -20,7 +20,8 @@ class Workspace:
         return cls(root)
 
     def copy(self, root):
-        return Workspace(shutil.copytree(self.root, root))
+        # Plain copies, so that they are writable, unlike the links into DVC's cache.
+        return Workspace(shutil.copytree(self.root, root, copy_function=shutil.copyfile))
 
     @property
     def params(self):

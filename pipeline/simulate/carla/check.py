@@ -23,11 +23,13 @@ def check_carla(params: Params) -> None:
     settings = params.simulate
     if settings.pairs.simulator != "carla":
         raise UserError("simulate.pairs does not use CARLA. Set its `simulator` and `towns`.")
-    case = replace(next(iter(list_shards("pairs", settings.pairs, settings).values()))[0], vehicles=2)
+    case = replace(
+        next(iter(list_shards("pairs", settings.pairs, settings).values()))[0], vehicles=2, truth_every=TRUTH_EVERY
+    )
     # Cars that head the same way would look alike whether or not their images are a frame late.
     planning = settings.planning.model_copy(update={"modes": ("crossing", "oncoming")})
     with closing(open_simulator("carla", params)) as simulator:
-        recorder = Recorder(simulator, params.clips, planning, settings.rig, TRUTH_EVERY)
+        recorder = Recorder(simulator, params.clips, planning, settings.rig)
         _ = recorder.planner(case).held_modes
         started = time.monotonic()
         clip, rejections = recorder.record(case)

@@ -52,7 +52,11 @@ class CarlaSimulator:
             self.close()
         self.cases += 1
         try:
-            return self._surviving(lambda *session: Take(*session, scenario, self.settings.timeout).film(truth_every))
+            return self._surviving(
+                lambda client, world, manager: Take(client, world, manager, scenario, self.settings.timeout).film(
+                    truth_every
+                )
+            )
         except RuntimeError as error:
             self._surviving(lambda *_: None)  # if no server starts at all, another seed will not help
             raise Rejected("server failure") from error

@@ -1,7 +1,7 @@
 """A recording's frames in order, and their reduction to the clips' rate and size."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,11 +14,12 @@ from av.video.reformatter import Interpolation, VideoReformatter
 from jaxtyping import Float64, UInt8
 
 from codrive.pipeline.clips.video import EXACT, RATE
-from codrive.pipeline.ingest.kitti import read_times
-from codrive.pipeline.ingest.scenes import BadRecording, Recording
+from codrive.pipeline.errors import BadRecording
 from codrive.pipeline.params.data import MAX_SIDE
 
-TOLERANCE = 0.06  # seconds between a tick and its frame; beyond it there is a gap in the recording
+VIDEOS = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".mts", ".ts", ".webm", ".hevc"}
+LONGEST_INTERVAL = 0.175  # seconds between a clip's frames; a 12 Hz camera leaves up to 0.167
+LONGEST_PAUSE = 2.0  # after a longer one the clock starts again, rather than tick through hours of nothing
 
 
 @dataclass(frozen=True)
@@ -29,16 +30,11 @@ class Frame:
     pixel_aspect: float = 1.0
 
 
-def read_frames(recording: Recording, image_rate: float) -> Iterator[Frame]:
-    if recording.video:
-        return _video_frames(recording.video)
-    times = read_times(recording.times) if recording.times else np.arange(len(recording.images)) / image_rate
-    if len(times) != len(recording.images):
-        raise BadRecording(f"there are {len(recording.images)} images but {len(times)} lines in {recording.times}")
-    return (Frame(index, times[index], partial(_read_image, path)) for index, path in enumerate(recording.images))
+def image_frames(paths: Sequence[Path], times: Sequence[float]) -> Iterator[Frame]:
+    return (Frame(index, times[index], partial(_read_image, path)) for index, path in enumerate(paths))
 
 
-def _video_frames(path: Path) -> Iterator[Frame]:
+def video_frames(path: Path) -> Iterator[Frame]:
     with av.open(path, "r") as container:
         if not container.streams.video:
             raise BadRecording("it has no video stream")
@@ -66,25 +62,33 @@ def _check_size(width: int, height: int) -> None:
         raise BadRecording(f"its frames are {width}x{height}, and the limit is {MAX_SIDE} pixels a side")
 
 
-def at_clip_rate(frames: Iterator[Frame]) -> Iterator[Frame | None]:
-    """The frame nearest each tick of the clips' clock, or None in a gap. No frame is used twice."""
+def nearest_frames(frames: Iterator[Frame]) -> Iterator[Frame]:
+    """The frame nearest each tick of the clips' clock, which starts at the first frame."""
     previous = next(frames, None)
     if previous is None:
         raise BadRecording("it has no frames")
-    start, tick, used = previous.time, 1, previous.index
+    start, tick, interval = previous.time, 1, 0.0
     yield previous
     for frame in frames:
-        if frame.time - previous.time > 1:  # start the clock again, rather than tick through hours of nothing
+        if (interval := frame.time - previous.time) > LONGEST_PAUSE:
             start, tick = frame.time, 0
-            yield None
         while (now := start + tick / RATE) <= frame.time + 1e-6:
-            nearest = previous if now - previous.time <= frame.time - now else frame
-            fits = abs(nearest.time - now) <= TOLERANCE and nearest.index != used
-            yield nearest if fits else None
-            tick, used = tick + 1, nearest.index if fits else used
+            yield previous if now - previous.time <= frame.time - now else frame
+            tick += 1
         previous = frame
-    if previous.index != used and start + tick / RATE - previous.time <= TOLERANCE / 2:
+    if start + tick / RATE - previous.time <= min(interval, 1 / RATE) / 2:
         yield previous
+
+
+def at_clip_rate(frames: Iterator[Frame]) -> Iterator[Frame | None]:
+    """For training: no frame is used twice, and None marks a gap in the recording."""
+    previous = None
+    for frame in nearest_frames(frames):
+        if previous and not 0 < frame.time - previous.time <= LONGEST_INTERVAL:
+            yield None
+        if not previous or frame.index != previous.index:
+            yield frame
+        previous = frame
 
 
 @dataclass(frozen=True)
@@ -114,6 +118,11 @@ class Crop:
         scaled = np.array([math.ceil(side - 1e-6) for side in source * stretch * scale])
         corner = np.clip(np.round(centre * scaled / source - np.array(size) / 2), 0, scaled - size).astype(int)
         return cls(tuple(source.tolist()), tuple(scaled.tolist()), tuple(corner.tolist()), size, VideoReformatter())
+
+    @classmethod
+    def whole(cls, frame: av.VideoFrame) -> Self:
+        width, height = map(int, _upright(frame, (frame.width, frame.height)))
+        return cls.around(frame, 1.0, None, (width, height))
 
     def intrinsics(self, original: Float64[np.ndarray, "3 3"]) -> Float64[np.ndarray, "3 3"]:
         scale_x, scale_y = np.divide(self.scaled, self.source)

@@ -1,0 +1,55 @@
+"""Filtering by distance and shared view, and balancing what is left."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from codrive.pipeline.clips.format import Clip
+from codrive.pipeline.clips.projection import in_image, lift, project
+from codrive.pipeline.params.evaluation import Cases
+
+REACH = 35.0  # metres
+
+
+def shared_view(clip: Clip, frames: int) -> float:
+    """The share of what either of the first two vehicles sees nearby that the other sees too, at their best moment."""
+    assert clip.calibration is not None
+    intrinsics, height, width = clip.calibration.intrinsics, clip.meta.height, clip.meta.width
+    # Equal areas of a fan through the middle of each image.
+    columns, depth = (axis.ravel() for axis in np.meshgrid((np.arange(8) + 0.5) / 8, np.sqrt((np.arange(8) + 0.5) / 8)))
+    pixels = np.column_stack([columns * width, np.full(len(columns), height / 2)])
+    shares = []
+    for poses in clip.calibration.world_from_camera[:frames:4]:
+        seen = []
+        for own, other in ((0, 1), (1, 0)):
+            points = np.concatenate(
+                [lift(pixels, REACH * depth, *camera) for camera in zip(intrinsics[own], poses[own], strict=True)]
+            )
+            cameras = zip(intrinsics[other], poses[other], strict=True)
+            seen.append(
+                np.any([in_image(*project(points, *camera), height, width, REACH) for camera in cameras], axis=0)
+            )
+        shares.append(np.mean(seen))
+    return float(max(shares))
+
+
+def suitable(clip: Clip, settings: Cases) -> bool:
+    if clip.calibration is None or len(clip.meta.vehicles) < 2 or clip.meta.frames < settings.frames:
+        return False
+    places = clip.calibration.world_from_camera[: settings.frames, :2, :, :3, 3].mean(axis=2)
+    closest = np.linalg.norm(places[:, 0] - places[:, 1], axis=1).min()
+    return bool(closest <= settings.max_distance) and shared_view(clip, settings.frames) >= settings.min_shared_view
+
+
+def balanced(traits: Sequence[Sequence[object]], count: int) -> list[int]:
+    """Again and again, the candidate whose traits are rarest among those taken, for the number of values each has."""
+    codes = [
+        np.unique([str(value) for value in column], return_inverse=True)[1] for column in zip(*traits, strict=True)
+    ]
+    crowding, taken = np.zeros(len(traits)), []
+    for _ in range(count):
+        taken.append(best := int(crowding.argmin()))
+        for column in codes:
+            crowding += (column == column[best]) * (column.max() + 1)
+        crowding[best] = np.inf
+    return sorted(taken)

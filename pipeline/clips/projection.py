@@ -1,0 +1,39 @@
+"""Appendix B.1.2's back-projection and projection. The image's top left corner is at (0, 0)."""
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+
+def lift(
+    pixels: Float[np.ndarray, "point 2"],
+    depth: Float[np.ndarray, " point"],
+    intrinsics: np.ndarray,
+    world_from_camera: np.ndarray,
+) -> Float[np.ndarray, "point 3"]:
+    rays = np.column_stack([(pixels - intrinsics[:2, 2]) / intrinsics.diagonal()[:2], np.ones(len(pixels))])
+    return np.asarray((rays * depth[:, None]) @ world_from_camera[:3, :3].T + world_from_camera[:3, 3])
+
+
+def project(
+    points: Float[np.ndarray, "*shape 3"], intrinsics: np.ndarray, world_from_camera: np.ndarray
+) -> tuple[Float[np.ndarray, "*shape 2"], Float[np.ndarray, "*shape"]]:
+    """Pixels, which mean nothing behind the camera, and depths."""
+    seen = (points - world_from_camera[:3, 3]) @ (world_from_camera[:3, :3] @ intrinsics.T)
+    return seen[..., :2] / np.maximum(seen[..., 2:], 1e-6), seen[..., 2]
+
+
+def in_image(
+    pixels: np.ndarray, depth: np.ndarray, height: int, width: int, farthest: float
+) -> Bool[np.ndarray, "*shape"]:
+    x, y = pixels[..., 0], pixels[..., 1]
+    return np.asarray((depth > 0) & (depth <= farthest) & (x >= 0) & (x < width) & (y >= 0) & (y < height))
+
+
+def at(image: np.ndarray, pixels: Float[np.ndarray, "point 2"]) -> np.ndarray:
+    """The values of the pixels in which the points fall."""
+    columns, rows = np.clip(pixels.astype(int), 0, [image.shape[1] - 1, image.shape[0] - 1]).T
+    return np.asarray(image[rows, columns])
+
+
+def pixel_centres(chosen: Bool[np.ndarray, "height width"]) -> Float[np.ndarray, "point 2"]:
+    return np.argwhere(chosen)[:, ::-1] + 0.5

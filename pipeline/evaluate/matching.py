@@ -1,0 +1,69 @@
+"""Points that two neighbouring frames have in common."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float, UInt8
+
+Video = UInt8[np.ndarray, "time height width 3"]
+FLOW_HEIGHT = 144  # smaller frames are enlarged to this, so that a window fits between their details
+
+
+@dataclass(frozen=True)
+class Matches:
+    before: Float[np.ndarray, "point 2"]
+    after: Float[np.ndarray, "point 2"]
+    tolerance: float  # pixels within which a match agrees with a motion
+
+
+def sift_matches(video: Video, static: Bool[np.ndarray, "time height width"]) -> Iterator[Matches]:
+    """DrivingGen's features and ratio test, with an exact search in place of its randomised one."""
+    height, width = video.shape[1:3]
+    allowed = static.astype(np.uint8)
+    allowed[:, height // 2 :] = allowed[:, :, : int(0.03 * width)] = allowed[:, :, int(0.97 * width) :] = 0
+    sift = cv2.SIFT.create(nfeatures=2500, contrastThreshold=0.015, edgeThreshold=7, sigma=1.3)
+    features = (
+        sift.detectAndCompute(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), mask)
+        for frame, mask in zip(video, allowed, strict=True)
+    )
+    for (earlier, earlier_looks), (later, later_looks) in pairwise(features):
+        nearest = cv2.BFMatcher().knnMatch(earlier_looks, later_looks, k=2) if earlier and len(later) > 1 else []
+        kept = [best for best, second in nearest if best.distance < 0.7 * second.distance]
+        pairs = (
+            np.array([(earlier[match.queryIdx].pt, later[match.trainIdx].pt) for match in kept]).reshape(-1, 2, 2) + 0.5
+        )
+        yield Matches(pairs[:, 0], pairs[:, 1], tolerance=8.0)
+
+
+def flow_matches(video: Video, static: Bool[np.ndarray, "time height width"]) -> Iterator[Matches]:
+    """Corners followed by Lucas-Kanade and back again. It still works at 48x80, where SIFT finds almost nothing."""
+    zoom = max(1, FLOW_HEIGHT // video.shape[1])
+    greys = (
+        cv2.resize(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
+        for frame in video
+    )
+    for (earlier, later), mask in zip(pairwise(greys), static, strict=False):
+        large = len(earlier) > 2 * FLOW_HEIGHT
+        allowed = mask.astype(np.uint8).repeat(zoom, axis=0).repeat(zoom, axis=1)
+        corners = cv2.goodFeaturesToTrack(earlier, 600 if large else 150, 0.005, len(earlier) / 45, mask=allowed)
+        if corners is None:
+            yield Matches(np.empty((0, 2)), np.empty((0, 2)), 1.0)
+            continue
+        window, levels = (15, 15), 4 if large else 2
+        there, found, _ = cv2.calcOpticalFlowPyrLK(
+            earlier, later, corners, corners.copy(), winSize=window, maxLevel=levels
+        )
+        back, found_back, _ = cv2.calcOpticalFlowPyrLK(
+            later, earlier, there, there.copy(), winSize=window, maxLevel=levels
+        )
+        kept = (found & found_back).ravel().astype(bool) & (
+            np.linalg.norm((back - corners).reshape(-1, 2), axis=1) < 0.5
+        )
+        before, after = ((points.reshape(-1, 2)[kept].astype(float) + 0.5) / zoom for points in (corners, there))
+        yield Matches(before, after, tolerance=1.5 / zoom)
+
+
+MATCHERS = {"sift": sift_matches, "flow": flow_matches}

@@ -1,0 +1,88 @@
+"""Where each row of the table gets its videos, brought to the cases' size and rate."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+
+from codrive.pipeline.clips.format import Clip
+from codrive.pipeline.clips.recordings import VIDEOS, Crop, nearest_frames, video_frames
+from codrive.pipeline.clips.shards import MANIFEST, Row, read_clip, read_manifest
+from codrive.pipeline.clips.video import RATE
+from codrive.pipeline.errors import BadRecording, UserError
+from codrive.pipeline.evaluate.psnr import Frames, frozen
+from codrive.pipeline.files import file_hash
+
+MOST_STRETCH = 1.15  # generators round sizes to their own grids; beyond this a video was cropped or padded
+RECORDED, EXACT, FROZEN = "recorded", "exact", "frozen"
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    folder: Path | None = None  # a set of clips, or ID/a_left.mp4 and so on
+    cameras: bool | None = None  # whether the generator was given them, if that is known
+
+    @cached_property
+    def _rows(self) -> dict[str, Row] | None:
+        if self.folder and (self.folder / MANIFEST).exists():
+            return {row["id"]: row for row in read_manifest(self.folder).to_pylist()}
+        return None
+
+    def stamp(self, clip_id: str, cameras: list[str]) -> str:
+        """Identifies this method's videos of a case. It raises if any is missing."""
+        if self.folder is None:
+            return ""
+        if self._rows is None:
+            return " ".join(file_hash(self._file(clip_id, camera)) for camera in cameras)
+        if clip_id not in self._rows:
+            raise UserError(f"{self.folder} has no clip {clip_id}.")
+        return str(self._rows[clip_id]["shard_hash"])
+
+    def frames(self, case: Clip, recorded: Frames) -> Frames:
+        if self.folder is None:
+            return frozen(recorded) if self.name == FROZEN else recorded
+        if self._rows is None:
+            videos = [self._read(self._file(case.id, camera), case) for camera in case.meta.cameras]
+            return np.reshape(videos, recorded.shape)
+        frames = read_clip(self.folder, self._rows[case.id]).frames()
+        if frames.shape != recorded.shape:
+            raise UserError(
+                f"{case.id} in {self.folder} has the shape {frames.shape}, and the case has {recorded.shape}."
+            )
+        return frames
+
+    def _file(self, clip_id: str, camera: str) -> Path:
+        folder = Path(str(self.folder), clip_id)
+        found = [
+            path for path in sorted(folder.glob("*")) if path.stem.lower() == camera and path.suffix.lower() in VIDEOS
+        ]
+        if len(found) != 1:
+            raise UserError(f"{folder / camera}.mp4 is {'there in several formats' if found else 'missing'}.")
+        return found[0]
+
+    @staticmethod
+    def _read(path: Path, case: Clip) -> list[np.ndarray]:
+        meta, frames = case.meta, []
+        try:
+            for frame in islice(nearest_frames(video_frames(path)), meta.frames):
+                picture = frame.load()
+                pixels = Crop.whole(picture)(picture)
+                aspect = pixels.shape[1] / pixels.shape[0] * frame.pixel_aspect / (meta.width / meta.height)
+                if not 1 / MOST_STRETCH < aspect < MOST_STRETCH:
+                    raise BadRecording(
+                        f"{picture.width}x{picture.height} is not the shape of {meta.width}x{meta.height}"
+                    )
+                frames.append(cv2.resize(pixels, (meta.width, meta.height), interpolation=cv2.INTER_AREA))
+        except (BadRecording, av.FFmpegError) as error:
+            raise UserError(f"{path}: {error}") from error
+        if len(frames) < meta.frames:
+            raise UserError(
+                f"{path} ends after {(len(frames) - 1) / RATE:.1f} s, "
+                f"and the case lasts {(meta.frames - 1) / RATE:.1f} s."
+            )
+        return frames

@@ -1,0 +1,104 @@
+"""Depth and boxes for one camera's video. A model is loaded only once something needs it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+
+from codrive.pipeline.clips.format import Clip, Truth
+from codrive.pipeline.devices import loading
+from codrive.pipeline.errors import UserError
+from codrive.pipeline.evaluate.depth import ESTIMATORS, Estimator
+from codrive.pipeline.evaluate.detection import transformers_detector
+from codrive.pipeline.evaluate.matching import Video
+from codrive.pipeline.evaluate.protocol import PROTOCOL
+from codrive.pipeline.evaluate.tracking import Boxes
+from codrive.pipeline.params.evaluation import Evaluate
+
+Small = Callable[[Video, np.ndarray], tuple[np.ndarray, list[Boxes]]]
+
+
+@dataclass(frozen=True)
+class Percept:
+    depth: Float[np.ndarray, "time height width"]
+    intrinsics: Float[np.ndarray, "time 3 3"]  # the depth model's own estimate, if it makes one
+    boxes: list[Boxes]
+
+
+def full_truth(clip: Clip) -> Truth | None:
+    truth = clip.truth
+    return truth if truth and truth.boxes is not None and len(truth.frames) == clip.meta.frames else None
+
+
+@dataclass(frozen=True)
+class Perceiver:
+    settings: Evaluate
+    small_network: Path
+    device: str
+
+    @torch.no_grad()
+    def __call__(self, video: Video, clip: Clip, vehicle: int, view: int, exact: bool = False) -> Percept:
+        """Of `clip`, only the intrinsics are used, unless the evaluator is the simulator's truth."""
+        assert clip.calibration is not None
+        intrinsics, own = clip.calibration.intrinsics[vehicle, view], None
+        kinds = ("exact", "exact") if exact else (self.settings.depth.kind, self.settings.detector.kind)
+        known = {}
+        if "small" in kinds:
+            known["small"] = self._small(video, intrinsics)
+        if "exact" in kinds:
+            known["exact"] = _exact(clip, vehicle, view)
+        depth, own = (known[kinds[0]][0], None) if kinds[0] in known else self._depth(video)
+        boxes = known[kinds[1]][1] if kinds[1] in known else self._detector(video)
+        depth = np.clip(np.nan_to_num(depth, nan=PROTOCOL.depth_cap), 1e-3, PROTOCOL.depth_cap)
+        return Percept(depth, np.tile(intrinsics, (len(video), 1, 1)) if own is None else own, boxes)
+
+    @cached_property
+    def _depth(self) -> Estimator:
+        return ESTIMATORS[self.settings.depth.kind](str(self.settings.depth.model), self.device)
+
+    @cached_property
+    def _detector(self) -> Callable[[Video], list[Boxes]]:
+        return transformers_detector(str(self.settings.detector.model), self.device)
+
+    @cached_property
+    def _small(self) -> Small:
+        from codrive.models.depth import DepthNet, metres
+        from codrive.pipeline.perception import detections
+
+        if not (self.small_network / "config.json").exists():
+            raise UserError("the `small` evaluator has not been fitted here. Run `dvc repro perception` first.")
+        with loading(str(self.small_network)):
+            network = DepthNet.from_pretrained(self.small_network).to(self.device)
+        size = network.config["height"], network.config["width"]
+
+        def perceive(video: Video, intrinsics: np.ndarray) -> tuple[np.ndarray, list[Boxes]]:
+            height, width = video.shape[1:3]
+            images = F.interpolate(
+                torch.tensor(video, device=self.device).permute(0, 3, 1, 2) / 127.5 - 1, size, mode="area"
+            )
+            maps = network.features(
+                images, torch.from_numpy(intrinsics / [[width], [height], [1]]).expand(len(video), 3, 3)
+            )
+            depth = metres(F.interpolate(maps[:, :1], (height, width), mode="bilinear"))[:, 0]
+            scale = [width / size[1], height / size[0]] * 2 + [1, 1]
+            return depth.cpu().numpy(), [
+                F.pad(found, (0, 1), value=1).cpu().numpy() * scale for found in detections(maps)
+            ]
+
+        return perceive
+
+
+def _exact(clip: Clip, vehicle: int, view: int) -> tuple[np.ndarray, list[Boxes]]:
+    truth = full_truth(clip)
+    if truth is None or truth.boxes is None:
+        raise UserError(f"{clip.id} has no exact depth and boxes. They need the built-in simulator and truth_every: 1.")
+    boxes = [
+        np.pad(found[~np.isnan(found[:, 0])], ((0, 0), (0, 2)), constant_values=1)
+        for found in truth.boxes[vehicle, view]
+    ]
+    return truth.depth[vehicle, view], boxes

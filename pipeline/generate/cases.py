@@ -1,0 +1,78 @@
+"""A checkpoint's videos for a set of posed clips, from their first frames, cameras and descriptions."""
+
+import json
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+from codrive.pipeline import layout
+from codrive.pipeline.clips.shards import Row, merge_sets, posed_rows
+from codrive.pipeline.code_hash import code_fingerprint
+from codrive.pipeline.devices import device_type, model_crew
+from codrive.pipeline.errors import UserError
+from codrive.pipeline.files import RESUME, require_empty, tree_hashes
+from codrive.pipeline.generate.generator import Case, Generator
+from codrive.pipeline.params.root import Params
+from codrive.pipeline.seeds import digest, random_stream
+from codrive.pipeline.units import run_units
+
+
+def publish_method(parts: Iterable[Path], out: Path, cameras: bool) -> None:
+    merge_sets(parts, out)
+    (out / layout.METHOD).write_text(json.dumps({"cameras": cameras}))
+
+
+def _cases(rows: list[Row]) -> dict[str, Case]:
+    """In a shuffled circle of cases with the same rig, each borrows trajectories from the next."""
+    circles = defaultdict(list)
+    for index in random_stream("exchange").permutation(len(rows)):
+        circles[rows[index]["vehicles"], rows[index]["views"]].append(rows[index])
+    cases = {
+        row["id"]: Case(
+            row, circle[(place + 1) % len(circle)] if len(circle) > 1 else None, (place + 0.5) / len(circle)
+        )
+        for circle in circles.values()
+        for place, row in enumerate(circle)
+    }
+    return {row["id"]: cases[row["id"]] for row in rows}
+
+
+def generate_cases(
+    clips: Path, model: Path, denoiser: Path | None, params: Params, out: Path, store: Path, code: str
+) -> None:
+    """`denoiser` is a training stage's checkpoint, to use in place of the model's own."""
+    settings = params.generate, params.train.recipe.shift, params.clips.crf
+    generator = partial(
+        Generator,
+        model.absolute(),
+        denoiser and denoiser.absolute(),
+        clips.absolute(),
+        *settings,
+        device_type(params.runtime),
+    )
+    key = digest(code, settings, tree_hashes(model), denoiser and tree_hashes(denoiser))
+    folders = run_units(
+        "Generating cases", _cases(posed_rows(clips)), generator, store, key, model_crew(params.runtime)
+    )
+    config = json.loads(((denoiser or model / "transformer") / "config.json").read_text())
+    for method in (path.name for path in next(iter(folders.values())).iterdir() if path.is_dir()):
+        publish_method(
+            (folder / method for folder in folders.values()),
+            out / method,
+            config["geometry"] != "none" or config["reprojection"],
+        )
+    files = {name: folder / "losses.json" for name, folder in folders.items()}
+    (out / "losses.json").write_text(
+        json.dumps({name: json.loads(path.read_text()) for name, path in files.items() if path.exists()}, indent=1)
+    )
+
+
+def generate_folder(clips: Path, model: Path, denoiser: Path | None, params: Params, out: Path) -> None:
+    require_empty(out)
+    for folder, marker in ((model, "model_index.json"), (denoiser, "config.json")):
+        if folder and not (folder / marker).exists():
+            raise UserError(f"{folder} is not a model: it has no {marker}.")
+    generate_cases(clips, model, denoiser, params, out, out / RESUME, code_fingerprint("generate"))
+    shutil.rmtree(out / RESUME)
