@@ -1,4 +1,5 @@
 # The pipeline's graph. A stage's `params` are all the keys that decide its result.
+# Under Prefect, stages that name the same `resource` take turns, and others run side by side.
 stages:
   fingerprint:
     desc: Notices changed code and raw data. It is the only stage that runs every time.
@@ -9,18 +10,21 @@ stages:
 
   simulate:
     cmd: codrive stage simulate
+    meta: {resource: workers}
     deps: [.codrive/fingerprints/simulate, .codrive/fingerprints/maps]
     params: [clips, simulate]
     outs: [data/clips/simulated/pairs, data/clips/simulated/stand_in, data/clips/simulated/benchmark]
 
   ingest:
     cmd: codrive stage ingest
+    meta: {resource: workers}
     deps: [.codrive/fingerprints/ingest, .codrive/fingerprints/sources]
     params: [clips, sources]
     outs: [data/clips/real]
 
   caption:
     cmd: codrive stage caption
+    meta: {resource: models}
     deps: [.codrive/fingerprints/caption, data/clips/real]
     params: [caption]
     outs: [data/captions.parquet]
@@ -33,30 +37,34 @@ stages:
 
   perception:
     cmd: codrive stage fit perception
+    meta: {resource: models}
     deps: [.codrive/fingerprints/fit, data/clips/simulated/pairs, data/clips/simulated/stand_in]
     params: [perception, encoders.fit_clips, evaluate.depth.kind, evaluate.detector.kind]
     outs: [outputs/perception]
 
   fit:
     cmd: codrive stage fit encoders
+    meta: {resource: models}
     deps: [.codrive/fingerprints/fit, data/clips/simulated/pairs, data/clips/simulated/stand_in]
     params: [encoders, model.reprojection]
     outs: [outputs/encoders]
 
   encode_simulated:
     cmd: codrive stage encode simulated
+    meta: {resource: models}
     deps: [.codrive/fingerprints/encode, outputs/encoders, data/clips/simulated/pairs, data/clips/simulated/stand_in]
     outs: [data/latents/simulated]
 
   encode_real:
     cmd: codrive stage encode real
+    meta: {resource: models}
     deps: [.codrive/fingerprints/encode, outputs/encoders, data/clips/real, data/captions.parquet]
     outs: [data/latents/real]
 
   select:
     cmd: codrive stage select
     deps: [.codrive/fingerprints/select, data/latents/simulated, data/latents/real, data/benchmark]
-    params: [cases.real_sources, train.stage1, train.stage2, train.stage3, train.stage4, train.stage5]
+    params: [model, encoders.latent_scale, cases.real_sources, train.stage1, train.stage2, train.stage3, train.stage4, train.stage5]
     outs: [data/selections]
 
   train:
@@ -68,30 +76,34 @@ stages:
       stage5: {start: outputs/stages/stage4}
     do:
       cmd: codrive stage train ${key}
-      deps: [.codrive/fingerprints/train, "data/selections/${key}.parquet", "${item.start}"]
-      params: [model, encoders.latent_scale, train.recipe, "train.${key}"]
+      meta: {resource: models}
+      deps: [.codrive/fingerprints/train, "data/selections/${key}.parquet", "data/selections/${key}.json", "${item.start}"]
+      params: [train.recipe, "train.${key}"]
       outs: ["outputs/stages/${key}", "outputs/logs/${key}"]
 
   export:
     cmd: codrive stage export
     deps: [.codrive/fingerprints/export, outputs/encoders, outputs/stages/stage5]
-    params: [sampler]
+    params: [sampler, clips.frames, clips.height, clips.width]
     outs: [outputs/model]
 
   generate:
     cmd: codrive stage generate
+    meta: {resource: models}
     deps: [.codrive/fingerprints/generate, outputs/model, data/benchmark]
     params: [generate, train.recipe.shift, clips.crf]
     outs: [outputs/generated]
 
   baselines:
     cmd: codrive stage generate baselines
+    meta: {resource: models}
     deps: [.codrive/fingerprints/generate, data/benchmark]
     params: [baselines, generate.seed, clips.crf]
     outs: [outputs/baselines]
 
   evaluate:
     cmd: codrive stage evaluate
+    meta: {resource: models}
     deps: [.codrive/fingerprints/evaluate, outputs/generated, outputs/baselines, outputs/perception, data/benchmark]
     params: [evaluate]
     outs: [outputs/scores]

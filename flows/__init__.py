@@ -1,1 +1,1 @@
-"""Prefect flows."""
+"""Prefect flows and ablations. They run DVC stages, and hold no stage logic."""

@@ -1,7 +1,7 @@
 """A small linear video codec with the interface and the causal time axis of HunyuanVideo-1.5's VAE."""
 
 from collections.abc import Callable, Iterable
-from typing import Self
+from typing import Self, cast
 
 import torch
 import torch.nn.functional as F
@@ -74,7 +74,7 @@ class PatchCodec(ModelMixin, ConfigMixin):
         solution = torch.linalg.solve(moments[:inputs, :inputs] + 1e-5 * torch.eye(inputs), moments[:inputs, inputs:])
         codec.decoder.weight.copy_(solution[:-1].T)
         codec.decoder.bias.copy_(solution[-1])
-        return codec
+        return cast(Self, codec)
 
 
 def _neighbourhoods(latents: Tensor) -> Float[Tensor, "batch time height width nine_channels"]:

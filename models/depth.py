@@ -1,5 +1,7 @@
 """A small metric depth network, fitted on simulated towns."""
 
+from typing import cast
+
 import torch
 import torch.nn.functional as F
 from diffusers.configuration_utils import ConfigMixin, register_to_config
@@ -63,4 +65,4 @@ def pixel_rays(intrinsics: Float[Tensor, "*camera 3 3"], height: int, width: int
     """The point at depth 1 behind each pixel's centre, row by row."""
     rows, columns = ((torch.arange(size).to(intrinsics) + 0.5) / size for size in (height, width))
     pixels = F.pad(torch.cartesian_prod(rows, columns).flip(1), (0, 1), value=1.0)
-    return torch.linalg.solve(intrinsics, pixels.T.expand(*intrinsics.shape[:-2], -1, -1))
+    return cast(Tensor, torch.linalg.solve(intrinsics, pixels.T.expand(*intrinsics.shape[:-2], -1, -1)))

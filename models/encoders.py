@@ -1,6 +1,6 @@
 """The frozen models around the denoiser: pixels and text in, latents and embeddings out."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -44,7 +44,9 @@ class EncodersMixin:
         """One view at a time, which bounds the memory."""
         views = pixels.flatten(0, 1).to(self.vae.device, self.vae.dtype).split(1)
         latents = torch.cat([self.vae.encode(view).latent_dist.mode() for view in views])
-        return torch.as_tensor(latents.float() * self.vae.config.scaling_factor).unflatten(0, pixels.shape[:2])
+        return cast(
+            Tensor, torch.as_tensor(latents.float() * self.vae.config.scaling_factor).unflatten(0, pixels.shape[:2])
+        )
 
     @torch.no_grad()
     def decode_video(self, latents: SceneLatents) -> Frames:

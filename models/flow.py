@@ -1,6 +1,7 @@
 """Flow matching on the wide latent (equations 1, 8 and 9), shared by training, scoring and sampling."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from einops import rearrange
@@ -41,7 +42,7 @@ def velocity(model: nn.Module, noisy: Latents, time: Float[Tensor, " batch"], co
         views=views,
         return_dict=False,
     )[0]
-    return rearrange(predicted, "b c t h (n m w) -> b n m c t h w", n=vehicles, m=views)
+    return cast(Tensor, rearrange(predicted, "b c t h (n m w) -> b n m c t h w", n=vehicles, m=views))
 
 
 def flow_times(quantile: Tensor, shift: float) -> Tensor:

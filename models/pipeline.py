@@ -1,6 +1,8 @@
 """Generation: first frames, cameras and a prompt in, a video for every camera out."""
 
+import math
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -17,7 +19,7 @@ from codrive.models.transformer import CoDriveTransformer
 
 
 class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
-    """`steps` and `guidance` are the sampler's defaults, and are saved with the weights."""
+    """`steps` and `guidance` are the sampler's defaults. `frames`, `height` and `width` are the trained size."""
 
     # Before training there are only the encoders.
     _optional_components = ["depth", "transformer"]  # noqa: RUF012
@@ -32,6 +34,9 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         depth: DepthNet | None = None,
         steps: int = 50,
         guidance: float = 6.0,
+        frames: int = 61,
+        height: int = 384,
+        width: int = 640,
     ) -> None:
         super().__init__()
         self.register_modules(
@@ -42,7 +47,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
             transformer=transformer,
             depth=depth,
         )
-        self.register_to_config(steps=steps, guidance=guidance)
+        self.register_to_config(steps=steps, guidance=guidance, frames=frames, height=height, width=width)
 
     def __call__(
         self,
@@ -53,12 +58,24 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         guidance: float | None = None,
         generator: torch.Generator | None = None,
     ) -> Frames:
-        """Generate one frame per pose in `cameras`, which must be 4k+1, for every vehicle and view."""
-        first_frames = np.asarray(first_frames)
-        self.check_inputs(first_frames, cameras)
-        conditions = self.conditions(to_pixels(first_frames[:, :, None], self.device), cameras, prompt)
-        latent_frames = cameras.every(self.time_stride).world_from_camera.shape[1]
-        return self.decode_video(self.sample(conditions, latent_frames, steps, guidance, generator)[0])
+        """Generate one frame per pose in `cameras`, for every vehicle and view.
+
+        Past the trained length it goes on chunk by chunk, each from the last frames of the one before.
+        """
+        images, poses = np.asarray(first_frames), cameras.world_from_camera
+        parts: list[Frames] = []
+        for start in range(0, max(poses.shape[1] - 1, 1), self.config["frames"] - 1):
+            count = min(self.config["frames"], poses.shape[1] - start)
+            latent_frames = math.ceil((count - 1) / self.time_stride) + 1
+            # The last pose is held to fill the last latent frame.
+            times = torch.arange((latent_frames - 1) * self.time_stride + 1).clamp(max=count - 1) + start
+            chunk = replace(cameras, world_from_camera=poses[:, times])
+            self.check_inputs(images, chunk)
+            conditions = self.conditions(to_pixels(images[:, :, None], self.device), chunk, prompt)
+            video = self.decode_video(self.sample(conditions, latent_frames, steps, guidance, generator)[0])
+            parts.append(video[:, :, bool(parts) : count])
+            images = video[:, :, count - 1]
+        return np.concatenate(parts, axis=2)
 
     @torch.no_grad()
     def sample(
@@ -90,7 +107,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
                 if unprompted is not None:
                     direction = velocity(self.transformer, latents, time, unprompted).float().lerp(direction, guidance)
             latents = self.scheduler.step(direction, timestep, latents, return_dict=False)[0]
-        return latents
+        return cast(torch.Tensor, latents)
 
     def check_inputs(self, first_frames: np.ndarray, cameras: Cameras) -> None:
         if first_frames.ndim != 5 or first_frames.shape[-1] != 3 or first_frames.dtype != np.uint8:

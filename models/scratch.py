@@ -1,6 +1,6 @@
 """What a pretrained backbone has learned, and a small one has no time to."""
 
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 from jaxtyping import Float
@@ -42,7 +42,9 @@ class ScratchAids(nn.Module):
         axes = [(torch.arange(size, device=video.device) + 0.5) / size for size in (height, width)]
         angles = torch.cartesian_prod(*axes)[..., None] * torch.pi * torch.arange(1, WAVES + 1, device=video.device)
         features = torch.cat([angles.sin(), angles.cos()], dim=-1).flatten(1)
-        return (video.unflatten(1, (-1, height * width)) + self.position(features.to(video.dtype))).flatten(1, 2)
+        return cast(
+            Tensor, (video.unflatten(1, (-1, height * width)) + self.position(features.to(video.dtype))).flatten(1, 2)
+        )
 
     def velocity(self, output: Tensor, model_input: Tensor, reprojected: Tensor | None, timestep: Tensor) -> Tensor:
         """The exact velocity if each channel is Gaussian around the network's guess, with a learned spread."""
@@ -54,4 +56,4 @@ class ScratchAids(nn.Module):
         guess = torch.where(is_first > 0, first, guess)
         variance = (self.scale * self.log_spread.exp().view(-1, 1, 1, 1)) ** 2 * (1 - is_first)
         gain = (t - (1 - t) * variance) / (t**2 + (1 - t) ** 2 * variance)
-        return gain * (noisy - (1 - t) * guess) - guess
+        return cast(Tensor, gain * (noisy - (1 - t) * guess) - guess)

@@ -1,6 +1,6 @@
 """The CoDrive denoiser: HunyuanVideo-1.5's modules, run over several vehicles and views (section 3.1)."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import torch
 from diffusers import HunyuanVideo15Transformer3DModel
@@ -76,15 +76,25 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
     @classmethod
     def from_backbone(cls, stock: HunyuanVideo15Transformer3DModel, **options: Any) -> Self:
         """Wrap a stock model. The two share its weights, and the stock model stays usable."""
+        backbone = {key: value for key, value in stock.config.items() if not key.startswith("_")}
+        return cls._sharing_weights(stock, backbone=backbone, **options)
+
+    def with_options(self, **options: Any) -> Self:
+        """The same weights under other options. Any branch that this adds starts at zero."""
+        config = {key: value for key, value in self.config.items() if not key.startswith("_")}
+        return self._sharing_weights(self, **config | options)
+
+    @classmethod
+    def _sharing_weights(cls, donor: ModelMixin, **config: Any) -> Self:
         with torch.device("meta"):
-            model = cls({key: value for key, value in stock.config.items() if not key.startswith("_")}, **options)
+            model: Self = cls(**config)
         added = {
-            name: torch.zeros(weight.shape, dtype=stock.dtype, device=stock.device)
+            name: torch.zeros(weight.shape, dtype=donor.dtype, device=donor.device)
             for name, weight in model.state_dict().items()
             if ".to_camera_out." in name or name.startswith("reprojection_embedder.")
         }
-        model.load_state_dict(stock.state_dict() | added, assign=True)
-        model.train(stock.training)
+        model.load_state_dict(added | donor.state_dict(), assign=True)
+        model.train(donor.training)
         return model
 
     @classmethod
@@ -103,7 +113,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
             model.cond_type_embed.weight.mul_(0.1)
             assert model.aids is not None
             model.aids.scale.fill_(latent_spread)
-        return model
+        return cast(Self, model)
 
     def is_global(self, block: int) -> bool:
         every = self.config["global_every"]

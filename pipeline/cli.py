@@ -1,5 +1,6 @@
 """The `codrive` command. Each verb imports what it needs, so that --help answers at once."""
 
+import os
 import sys
 import textwrap
 from pathlib import Path
@@ -144,6 +145,42 @@ def agreement(out: NewFolder, overrides: Overrides = None) -> None:
 
 
 @app.command()
+def generate(scene: Path, out: NewFolder, model: Path = Path("outputs/model"), overrides: Overrides = None) -> None:
+    """Generate every camera of your own scene."""
+    from codrive.pipeline.scenes.command import generate_scene
+
+    generate_scene(scene, model, out, _params(overrides))
+    print(f"See {out / 'preview.mp4'}")
+
+
+@app.command()
+def export_nuscenes(
+    clips: Path, out: NewFolder, camera_height: Annotated[float, typer.Option(help="Metres above the road.")] = 1.65
+) -> None:
+    """Write a generated scene, or any posed clips, in nuScenes' format."""
+    from codrive.pipeline.scenes import nuscenes
+
+    nuscenes.export_nuscenes(clips, out, camera_height)
+    print(f"Open it with NuScenes(version='{nuscenes.VERSION}', dataroot='{out}')")
+
+
+@app.command()
+def doctor(overrides: Overrides = None) -> None:
+    """Check that everything the parameters need is there, and say how to fix what is not."""
+    from codrive.pipeline.doctor import examine
+
+    examine(_params(overrides))
+
+
+@app.command()
+def parameters() -> None:
+    """List every parameter, with its type."""
+    from codrive.pipeline.params.reference import reference
+
+    print(reference())
+
+
+@app.command()
 def stage(name: str, item: Annotated[str, typer.Argument()] = "") -> None:
     """Run one stage of dvc.yaml. `dvc repro` calls this."""
     from codrive.pipeline.stages import run_stage
@@ -152,6 +189,7 @@ def stage(name: str, item: Annotated[str, typer.Argument()] = "") -> None:
 
 
 def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         app()
     except (UserError, OSError) as error:

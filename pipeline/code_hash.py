@@ -10,7 +10,8 @@ from codrive.pipeline.seeds import digest
 ROOT = Path(__file__).parents[1]  # holds models/ and pipeline/, in a checkout and in an installed package alike
 # These decide how work is run and shown, not its result. Values of parameters are tracked by DVC itself.
 WITHOUT_EFFECT = tuple(
-    f"codrive.pipeline.{name}" for name in ("cluster", "errors", "params", "progress", "stages", "stores", "units")
+    f"codrive.pipeline.{name}"
+    for name in ("cluster", "errors", "params", "processes", "progress", "stages", "stores", "units")
 )
 
 

@@ -21,4 +21,5 @@ PERCEPTION = Path("outputs/perception")
 SCORES = Path("outputs/scores")
 METHOD = "method.json"  # beside a generator's clips
 REPORTS = Path("reports")
+PREVIEW = REPORTS / "assets/preview.jpg"
 METRICS = REPORTS / "metrics.json"

@@ -7,14 +7,18 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ruamel.yaml import YAML
-
 from codrive.pipeline.errors import UserError
-from codrive.pipeline.params.files import PARAMS, PRESETS, preset, validated, with_overrides
+from codrive.pipeline.params.files import PARAMS, PRESETS, preset, validated, with_overrides, write_yaml
 
 TRAINABLE = ("smoke", "quick", "study")
 # Links to the checkout's own files, so that there is one copy of each.
-COPIED = {"graph.yaml": "dvc.yaml", "dvc_config": ".dvc/config", "gitignore": ".gitignore", "ray_job": "ray_job.yaml"}
+COPIED = {
+    "graph.yaml": "dvc.yaml",
+    "dvc_config": ".dvc/config",
+    "gitignore": ".gitignore",
+    "ray_job": "ray_job.yaml",
+    "prefect": "prefect.yaml",
+}
 
 
 def init_workspace(folder: Path, name: str, overrides: Sequence[str] = ()) -> None:
@@ -32,9 +36,7 @@ def init_workspace(folder: Path, name: str, overrides: Sequence[str] = ()) -> No
         subprocess.run(command, cwd=folder, check=True, env=os.environ | {"DVC_NO_ANALYTICS": "1"})
     for source, target in COPIED.items():
         shutil.copyfile(PRESETS / source, folder / target)
-    writer = YAML()
-    writer.width = 1000
-    writer.dump(values, folder / PARAMS)
+    write_yaml(values, folder / PARAMS)
     # DVCLive and `dvc exp` fail in a repository without a commit.
     if subprocess.run(["git", "rev-parse", "--verify", "--quiet", "HEAD"], cwd=folder, capture_output=True).returncode:
         files = [str(PARAMS), *COPIED.values(), ".dvc/.gitignore", ".dvcignore"]

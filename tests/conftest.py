@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from codrive.pipeline.params.files import preset, validated
+from tests.pipeline.workspaces import Workspace
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -28,3 +29,18 @@ def quick():
 @pytest.fixture(scope="session")
 def paper():
     return validated(preset("paper"), "paper")
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """A `smoke` workspace after one real `dvc repro`. Tests that change anything take a copy."""
+    workspace = Workspace.create(tmp_path_factory.mktemp("smoke") / "my workspace")
+    workspace.repro()
+    return workspace
+
+
+@pytest.fixture
+def workspace(finished, tmp_path, monkeypatch):
+    copy = finished.copy(tmp_path / "workspace")
+    monkeypatch.chdir(copy.root)
+    return copy

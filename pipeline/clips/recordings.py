@@ -31,7 +31,7 @@ class Frame:
 
 
 def image_frames(paths: Sequence[Path], times: Sequence[float]) -> Iterator[Frame]:
-    return (Frame(index, times[index], partial(_read_image, path)) for index, path in enumerate(paths))
+    return (Frame(index, times[index], partial(read_image, path)) for index, path in enumerate(paths))
 
 
 def video_frames(path: Path) -> Iterator[Frame]:
@@ -49,10 +49,10 @@ def _identity(frame: av.VideoFrame) -> av.VideoFrame:
     return frame
 
 
-def _read_image(path: Path) -> av.VideoFrame:
+def read_image(path: Path) -> av.VideoFrame:
     pixels = cv2.imread(str(path), cv2.IMREAD_COLOR_RGB)
     if pixels is None:
-        raise BadRecording(f"{path.name} cannot be read as an image")
+        raise BadRecording(f"{path.name} is missing, or cannot be read as an image")
     _check_size(pixels.shape[1], pixels.shape[0])
     return av.VideoFrame.from_ndarray(pixels.astype(np.uint8, copy=False), format="rgb24")
 
@@ -126,7 +126,9 @@ class Crop:
 
     def intrinsics(self, original: Float64[np.ndarray, "3 3"]) -> Float64[np.ndarray, "3 3"]:
         scale_x, scale_y = np.divide(self.scaled, self.source)
-        return np.array([[scale_x, 0, -self.corner[0]], [0, scale_y, -self.corner[1]], [0, 0, 1]]) @ original
+        return np.asarray(
+            np.array([[scale_x, 0, -self.corner[0]], [0, scale_y, -self.corner[1]], [0, 0, 1]]) @ original
+        )
 
     def __call__(self, frame: av.VideoFrame) -> UInt8[np.ndarray, "height width 3"]:
         if _upright(frame, (frame.width, frame.height)) != self.source:

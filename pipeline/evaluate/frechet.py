@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -26,9 +26,9 @@ Extractor = Callable[[Float[Tensor, "video time 3 height width"]], Float[Tensor,
 
 def frechet_distance(first: Float[np.ndarray, "row feature"], second: Float[np.ndarray, "row feature"]) -> float:
     means = first.mean(axis=0) - second.mean(axis=0)
-    # With covariances A'A and B'B, the trace of the root of their product is the sum of AB' 's singular values.
-    a, b = (np.linalg.qr((rows - rows.mean(axis=0)) / np.sqrt(len(rows) - 1), mode="r") for rows in (first, second))
-    return float(means @ means + (a * a).sum() + (b * b).sum() - 2 * np.linalg.svd(a @ b.T, compute_uv=False).sum())
+    # With covariances A'A and B'B, the trace of the root of their product is the sum of the singular values of AB'.
+    a, b = (np.linalg.qr((rows - rows.mean(axis=0)) / np.sqrt(len(rows) - 1)).R for rows in (first, second))
+    return float(means @ means + (a * a).sum() + (b * b).sum() - 2 * np.linalg.svdvals(a @ b.T).sum())
 
 
 def feature_metrics(settings: Evaluate) -> dict[str, Features]:
@@ -54,7 +54,7 @@ def load_extractor(metric: str, settings: Features, device: str) -> Extractor:
 
     def of_videos(videos: Tensor) -> Tensor:
         times = torch.arange(1, DINO_FRAMES + 1) * videos.shape[1] // DINO_FRAMES - 1
-        return describe(videos[:, times].flatten(0, 1)).unflatten(0, (len(videos), -1)).mean(dim=1)
+        return cast(Tensor, describe(videos[:, times].flatten(0, 1)).unflatten(0, (len(videos), -1)).mean(dim=1))
 
     return of_videos
 

@@ -69,11 +69,11 @@ def expected(
 
 def decay(x: np.ndarray | float, tau: float, kappa: float) -> np.ndarray:
     """Equation 32."""
-    return np.clip((kappa - np.asarray(x)) / (kappa - tau), 0, 1)
+    return np.asarray(np.clip((kappa - np.asarray(x)) / (kappa - tau), 0, 1))
 
 
 def middle(boxes: np.ndarray) -> np.ndarray:
-    return np.asarray(boxes[..., :2] + boxes[..., 2:]) / 2
+    return np.asarray(np.asarray(boxes[..., :2] + boxes[..., 2:]) / 2)
 
 
 def soft_hit(target: Expected, video: Sequence[Detections]) -> float:

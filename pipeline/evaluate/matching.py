@@ -59,7 +59,7 @@ def flow_matches(video: Video, static: Bool[np.ndarray, "time height width"]) ->
         back, found_back, _ = cv2.calcOpticalFlowPyrLK(
             later, earlier, there, there.copy(), winSize=window, maxLevel=levels
         )
-        kept = (found & found_back).ravel().astype(bool) & (
+        kept = np.logical_and(found, found_back).ravel() & (
             np.linalg.norm((back - corners).reshape(-1, 2), axis=1) < 0.5
         )
         before, after = ((points.reshape(-1, 2)[kept].astype(float) + 0.5) / zoom for points in (corners, there))

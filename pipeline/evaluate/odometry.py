@@ -41,7 +41,8 @@ def _solve(points: np.ndarray, pixels: np.ndarray, intrinsics: np.ndarray, toler
         found, turn, shift, inliers = cv2.solvePnPRansac(points, pixels, intrinsics, None, reprojectionError=tolerance)
         if not found or len(inliers) < FEWEST_POINTS:
             return None
-        points, pixels = points[inliers.ravel()], pixels[inliers.ravel()]
+        kept = inliers.ravel().astype(int)
+        points, pixels = points[kept], pixels[kept]
         _, turn, shift = cv2.solvePnP(points, pixels, intrinsics, None, turn, shift, True)
         # A facade's next window is often within DrivingGen's 8 pixels, so the worst fits are dropped once more.
         errors = np.linalg.norm(

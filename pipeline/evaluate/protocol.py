@@ -12,8 +12,8 @@ class Protocol:
     least_overlap: float = 0.005  # of one image's grid; frames and view pairs with less in common are not scored
     car_size: tuple[float, float, float] = (4.6, 1.9, 1.6)
     smallest_box: float = 0.003  # of the image
-    deviation_kernel: tuple[float, float] = (0.45, 0.75)  # tau and kappa, in box diagonals
-    depth_kernel: tuple[float, float] = (0.35, 0.55)  # tau and kappa, as relative errors
+    deviation_kernel: tuple[float, float] = (0.4, 0.6)  # tau and kappa, in box diagonals
+    depth_kernel: tuple[float, float] = (0.3, 0.4)  # tau and kappa, as relative errors
     least_coverage: float = 0.3  # rho
     hit_overlap: float = 0.1  # IoU
     confident: float = 0.5  # weaker detections can continue a track, but neither start one, mask pixels nor be a hit

@@ -25,7 +25,7 @@ class View:
 
     @property
     def stride(self) -> int:
-        return math.ceil(self.depth.shape[1] / PROTOCOL.grid_width)
+        return math.ceil(int(self.depth.shape[1]) / PROTOCOL.grid_width)
 
     @property
     def fewest_points(self) -> float:
@@ -49,7 +49,7 @@ def scene_errors(a: Sequence[View], b: Sequence[View]) -> tuple[float | None, li
             observed = np.zeros(len(points), bool)
             for source in others:
                 pixels, predicted = project(points, source.intrinsics, source.world_from_camera)
-                inside = in_image(pixels, predicted, *source.depth.shape, PROTOCOL.farthest)
+                inside = in_image(pixels, predicted, source.depth.shape[0], source.depth.shape[1], PROTOCOL.farthest)
                 observed |= inside  # equation 25
                 valid = np.flatnonzero(inside & (depth <= PROTOCOL.farthest))
                 valid = valid[at(source.static, pixels[valid])]

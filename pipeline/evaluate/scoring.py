@@ -149,7 +149,8 @@ class Scorer:
         alone = [] if self.perceiver.settings.camera_height else [(0, views // 2)]
         cameras = [(vehicle, view) for vehicle in range(vehicles) for view in range(views)] if vehicles > 1 else alone
         return {
-            camera: self.perceiver(np.ascontiguousarray(frames[camera]), clip, *camera, exact) for camera in cameras
+            camera: self.perceiver(np.ascontiguousarray(frames[camera]), clip, camera[0], camera[1], exact)
+            for camera in cameras
         }
 
     def score(self, clip: Clip, frames: Frames, exact: bool = False) -> CaseScores:

@@ -9,13 +9,16 @@ from codrive.pipeline.stages import Context
 
 
 def run(context: Context) -> None:
-    sampler = context.params.sampler
+    sampler, clips = context.params.sampler, context.params.clips
+    size = {"frames": clips.frames, "height": clips.height, "width": clips.width}
     for component in layout.ENCODERS.iterdir():
         if component.is_dir() and component.name != "scheduler":
             link_tree(component, layout.MODEL / component.name)
     link_tree(layout.CHECKPOINTS / list(context.params.train.stages)[-1], layout.MODEL / "transformer")
     transformer = ["codrive.models.transformer", "CoDriveTransformer"]
-    _copy_changed(Path("model_index.json"), transformer=transformer, steps=sampler.steps, guidance=sampler.guidance)
+    _copy_changed(
+        Path("model_index.json"), transformer=transformer, steps=sampler.steps, guidance=sampler.guidance, **size
+    )
     _copy_changed(Path("scheduler/scheduler_config.json"), shift=sampler.shift)
 
 

@@ -35,6 +35,7 @@ def run(context: Context) -> None:
         )
     else:
         layout.PERCEPTION.mkdir(parents=True)
+        (layout.PERCEPTION / "unused").touch()  # DVC warns of empty outputs
 
 
 def _training_clips(params: Params) -> list[Clip]:

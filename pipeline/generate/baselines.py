@@ -77,7 +77,7 @@ class BaselineGenerator:
         frames = [
             cv2.resize(frame, (meta.width, meta.height), interpolation=cv2.INTER_AREA) for frame in video[nearest]
         ]
-        return (255 * np.array(frames)).round().clip(0, 255).astype(np.uint8)
+        return np.asarray((255 * np.array(frames)).round().clip(0, 255).astype(np.uint8))
 
 
 def poses_at(world_from_camera: np.ndarray, seconds: np.ndarray) -> torch.Tensor:

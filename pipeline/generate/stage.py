@@ -1,5 +1,6 @@
 """Generates every benchmark case, with the trained model or with the baselines."""
 
+import json
 from functools import partial
 
 from codrive.pipeline import layout
@@ -13,6 +14,7 @@ def run(context: Context) -> None:
     params = context.params
     if context.item == "baselines":
         layout.BASELINES.mkdir(parents=True, exist_ok=True)
+        (layout.BASELINES / "names.json").write_text(json.dumps(list(params.baselines)))  # DVC warns of empty outputs
         if not params.baselines:
             return
     # Imported here: torch takes seconds to load, and often there are no baselines.

@@ -2,9 +2,11 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from codrive.pipeline.clips.format import Calibration, Clip, Meta
@@ -55,6 +57,7 @@ def cut_clips(name: str, source: Source, recording: Recording, size: ClipSize) -
             calibration = None
             if track:
                 poses = _checked_motion(track.world_from_camera[list(indices)], indices[0])
+                _check_direction(poses, pixels)
                 calibration = Calibration(poses[:, None, None], crop.intrinsics(track.intrinsics)[None, None])
             details = {"source_frames": indices, "source_times": [round(float(time), 6) for time in times]}
             yield Clip.from_frames(
@@ -96,3 +99,20 @@ def _checked_motion(world_from_camera: np.ndarray, first_frame: int) -> np.ndarr
             f"after frame {first_frame} its poses move at {speed:.0f} m/s. They must be in metres, without jumps"
         )
     return world_from_camera
+
+
+def _check_direction(world_from_camera: np.ndarray, frames: Sequence[np.ndarray]) -> None:
+    """Inverted poses say that the car reverses, while its pictures stream outward as they do going forward."""
+    steps = np.diff(world_from_camera[:, :3, 3], axis=0)
+    ahead, travelled = (steps * world_from_camera[1:, :3, 2]).sum(), np.linalg.norm(steps, axis=1).sum()
+    if travelled < 2 or ahead > -0.5 * travelled:
+        return
+    greys = [
+        cv2.cvtColor(cv2.resize(frame, (160, 96), interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2GRAY) for frame in frames
+    ]
+    outward = np.dstack(np.meshgrid(np.arange(160) - 79.5, np.arange(96) - 47.5))
+    flows = (cv2.calcOpticalFlowFarneback(a, b, np.zeros(0), 0.5, 3, 15, 3, 5, 1.2, 0) for a, b in pairwise(greys))
+    if sum(float((flow * outward).sum()) for flow in flows) > 0:
+        raise BadRecording(
+            "its poses move backward while its pictures move forward. They look inverted: they must map camera to world"
+        )

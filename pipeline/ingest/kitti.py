@@ -1,6 +1,5 @@
 """KITTI's poses.txt, calib.txt and times.txt."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,7 @@ from jaxtyping import Float64
 from codrive.pipeline.clips.format import FORWARD_LEFT_UP_FROM_CAMERA
 from codrive.pipeline.errors import BadRecording
 from codrive.pipeline.ingest.scenes import Recording, Track
+from codrive.pipeline.tables import read_rows
 
 CAMERA_OF_FOLDER = {"image_r": 1, "image_1": 1, "image_2": 2, "image_3": 3}
 
@@ -18,7 +18,7 @@ def read_track(recording: Recording) -> Track | None:
         return None
     if recording.calibration is None:
         raise BadRecording(f"{recording.poses} has no calib.txt beside it, and poses need the camera's intrinsics")
-    poses = np.array([values for _, values in _rows(recording.poses, 12)]).reshape(-1, 3, 4)
+    poses = np.array([values for _, values in read_rows(recording.poses, 12)]).reshape(-1, 3, 4)
     rotations = poses[:, :, :3]
     wrong = (np.abs(rotations @ rotations.mT - np.eye(3)).max(axis=(1, 2)) > 0.02) | (np.linalg.det(rotations) < 0)
     if wrong.any():
@@ -29,14 +29,6 @@ def read_track(recording: Recording) -> Track | None:
     world_from_camera = np.tile(np.eye(4), (len(poses), 1, 1))
     world_from_camera[:, :3, :3] = left @ right  # rounded text is not quite a rotation
     world_from_camera[:, :3, 3] = poses[:, :, 3]
-
-    # Over a whole drive a car goes forward, even if it backs up now and then.
-    steps = np.diff(world_from_camera[:, :3, 3], axis=0)
-    ahead, travelled = (steps * world_from_camera[1:, :3, 2]).sum(), np.linalg.norm(steps, axis=1).sum()
-    if travelled > 2 and ahead < -0.5 * travelled:
-        raise BadRecording(
-            f"in {recording.poses} the camera moves backward. The poses look inverted: they must map camera to world"
-        )
 
     projection = _projection(recording.calibration, CAMERA_OF_FOLDER.get(Path(recording.name).name.lower(), 0))
     intrinsics = projection[:, :3].copy()
@@ -49,14 +41,14 @@ def read_track(recording: Recording) -> Track | None:
 
 
 def read_times(path: Path) -> Float64[np.ndarray, " frame"]:
-    times = np.array([values[0] for _, values in _rows(path, 1)])
+    times = np.array([values[0] for _, values in read_rows(path, 1)])
     if (np.diff(times) <= 0).any():
         raise BadRecording(f"the times in {path} do not increase")
     return times
 
 
 def _projection(path: Path, camera: int) -> Float64[np.ndarray, "3 4"]:
-    rows = _rows(path, 12, labelled=True)
+    rows = read_rows(path, 12)
     labelled = {label.upper(): values for label, values in rows if label}
     matrices = labelled or {f"P{index}": values for index, (_, values) in enumerate(rows)}
     if f"P{camera}" not in matrices:
@@ -65,26 +57,3 @@ def _projection(path: Path, camera: int) -> Float64[np.ndarray, "3 4"]:
     if min(projection[0, 0], projection[1, 1]) <= 0 or not np.allclose(projection[2, :3], [0, 0, 1]):
         raise BadRecording(f"P{camera} in {path} is not a camera's projection matrix")
     return projection
-
-
-def _rows(path: Path, count: int, labelled: bool = False) -> list[tuple[str, list[float]]]:
-    """Each line's label, if it has one, and its numbers. Blank lines and `#` comments are passed over."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise BadRecording(f"{path} is not UTF-8 text") from error
-    rows = []
-    for number, line in enumerate(lines, start=1):
-        text = line.partition("#")[0]
-        label, _, text = text.rpartition(":") if labelled else ("", "", text)
-        if fields := re.findall(r"[^\s,;]+", text):
-            try:
-                values = [float(field) for field in fields]
-            except ValueError as error:
-                raise BadRecording(f"line {number} of {path}: {error}") from error
-            if len(values) != count or not np.isfinite(values).all():
-                raise BadRecording(f"line {number} of {path} must hold {count} finite numbers, with decimal points")
-            rows.append((label.strip(), values))
-    if not rows:
-        raise BadRecording(f"{path} is empty")
-    return rows

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from codrive.pipeline.errors import UserError
@@ -12,6 +12,7 @@ from codrive.pipeline.params.root import Params
 
 PARAMS = Path("params.yaml")
 PRESETS = Path(__file__).parents[1] / "presets"
+Kind = TypeVar("Kind", bound=BaseModel)
 
 
 def read_yaml(source: Path | str, keep_comments: bool = False) -> Any:
@@ -48,20 +49,40 @@ def _merged(values: Any, changes: Any) -> Any:
     return values
 
 
-def validated(values: Any, origin: object, for_training: bool = False) -> Params:
+def checked(kind: type[Kind], values: Any, origin: object) -> Kind:
     try:
-        params = Params.model_validate(values)
-        if for_training:
-            params.check_trainable()
+        return kind.model_validate(values)
     except ValidationError as error:
         problems = [
             ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")]))
             for problem in error.errors()
         ]
         raise UserError(f"{origin}: " + "\n".join(problems)) from error
+
+
+def validated(values: Any, origin: object, for_training: bool = False) -> Params:
+    params = checked(Params, values, origin)
+    try:
+        if for_training:
+            params.check_trainable()
     except ValueError as error:
         raise UserError(f"{origin}: {error}") from error
     return params
+
+
+def write_yaml(values: Any, path: Path) -> None:
+    """Whole or not at all."""
+    writer = YAML()
+    writer.width = 1000
+    writer.dump(values, partial := path.with_name(f".{path.name}.partial"))
+    partial.replace(path)
+
+
+def change_params(path: Path, overrides: Sequence[str]) -> None:
+    """Keeps the comments, and leaves the file alone if the result would not be valid."""
+    values = with_overrides(read_yaml(path, keep_comments=True), overrides)
+    validated(values, "the overrides", for_training=True)
+    write_yaml(values, path)
 
 
 def command_params(overrides: Sequence[str]) -> Params:

@@ -39,6 +39,7 @@ class Params(Group):
     baselines: Annotated[dict[SourceName, Baseline], BeforeValidator(lambda baselines: baselines or {})]
     perception: Perception
     evaluate: Evaluate
+    ablations: dict[SourceName, dict[SourceName, tuple[str, ...]]]
 
     @model_validator(mode="after")
     def _sources_are_known(self) -> Self:

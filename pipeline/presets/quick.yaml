@@ -155,3 +155,12 @@ evaluate:
   camera_height: # in metres; when given, odometry takes its scale from the road and not from depth
   video_features: {kind: dinov2, model: facebook/dinov2-small} # i3d gives FVD; dinov2 gives FDD
   image_features: # inception gives FID; dinov2 gives FDD_image
+
+ablations: # for `codrive ablate NAME`: each variant's overrides. The others are compared with the first
+  paper:
+    full: [model.reprojection=false]
+    all_local: [model.reprojection=false, model.attention=local]
+    all_global: [model.reprojection=false, model.attention=global]
+    frame_per_vehicle: [model.reprojection=false, model.geometry=per_vehicle]
+    no_geometry: [model.reprojection=false, model.geometry=none]
+    no_mixed_tuning: [model.reprojection=false, train.stage5.steps=0]

@@ -44,16 +44,19 @@ def plot_trajectories(
     paths: Sequence[Mapping[str, Any]],
     file: Path,
 ) -> None:
-    """`paths` holds each vehicle's commanded and recovered path in its own frame."""
+    """`paths` holds each vehicle's commanded and recovered path in its own frame, or is empty."""
     places = world_from_camera[:, :, world_from_camera.shape[2] // 2, :2, 3] @ np.array([1, 1j])
     figure = Figure(figsize=(2.4, 2.4), layout="constrained")
     axes = figure.subplots()
-    for vehicle, (name, path) in enumerate(zip(names, paths, strict=True)):
+    for vehicle, name in enumerate(names):
         track, colour = places[:, vehicle] - places[0, 0], VEHICLE_COLOURS[vehicle % len(VEHICLE_COLOURS)]
-        commanded, recovered = (np.array(path[key]) @ np.array([1, 1j]) for key in ("commanded", "recovered"))
-        recovered = track[0] + recovered * np.exp(1j * np.angle(np.vdot(commanded, track - track[0])))
         axes.plot(track.real, track.imag, color=colour, marker="o", markevery=[0], markersize=4, alpha=0.5, linewidth=3)
-        axes.plot(recovered.real, recovered.imag, color=colour, linestyle=":")
+        if paths:
+            commanded, recovered = (
+                np.array(paths[vehicle][key]) @ np.array([1, 1j]) for key in ("commanded", "recovered")
+            )
+            recovered = track[0] + recovered * np.exp(1j * np.angle(np.vdot(commanded, track - track[0])))
+            axes.plot(recovered.real, recovered.imag, color=colour, linestyle=":")
         axes.annotate(
             name.upper(), (track[0].real, track[0].imag), xytext=(4, 4), textcoords="offset points", color=colour
         )

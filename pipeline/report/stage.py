@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import pyarrow.parquet as pq
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -46,7 +47,7 @@ def _cases() -> list[dict[str, Any]]:
     folders = layout.GENERATED / "codrive", layout.BENCHMARK
     scores = {(row["case"], row["method"]): row for row in pq.read_table(layout.SCORES / "cases.parquet").to_pylist()}
     drawings = json.loads((layout.SCORES / "drawings.json").read_text())
-    cases = []
+    cases: list[dict[str, Any]] = []
     for rows in zip(*(read_manifest(folder).slice(0, SHOWN_CASES).to_pylist() for folder in folders), strict=True):
         generated, recorded = map(read_clip, folders, rows)
         assert recorded.calibration is not None
@@ -56,5 +57,9 @@ def _cases() -> list[dict[str, Any]]:
         plot_trajectories(
             recorded.calibration.world_from_camera, recorded.meta.vehicles, drawn[0]["paths"], ASSETS / f"{name}.png"
         )
+        if not cases:
+            layout.PREVIEW.write_bytes(
+                cv2.imencode(".jpg", tiled(videos, [[], []])[recorded.meta.frames // 2][..., ::-1])[1].tobytes()
+            )
         cases.append({"id": name, "meta": recorded.meta, "scores": scores[name, "codrive"]})
     return cases

@@ -1,4 +1,7 @@
-"""Lists each training stage's clips with their hashes, so that a stage reruns only when its own clips change."""
+"""Writes each training stage's clips and model options, so that a stage reruns only when its own inputs change."""
+
+import json
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,7 +10,7 @@ import pyarrow.parquet as pq
 from codrive.pipeline import layout
 from codrive.pipeline.clips.shards import read_manifest
 from codrive.pipeline.errors import UserError
-from codrive.pipeline.params.root import REAL, SIMULATED
+from codrive.pipeline.params.root import REAL, SIMULATED, Params
 from codrive.pipeline.params.training import Stage, Task
 from codrive.pipeline.stages import Context
 
@@ -20,6 +23,7 @@ def run(context: Context) -> None:
         tables.append(manifest.drop_columns(["shard", "description"]).append_column("shard", paths))
     clips = pa.concat_tables(tables).combine_chunks()
     benchmark_scenes = set(read_manifest(layout.BENCHMARK)["scene"].to_pylist())
+    so_far: list[Stage] = []
     layout.SELECTIONS.mkdir(parents=True, exist_ok=True)
     for name, stage in context.params.train.stages.items():
         chosen = select(clips, name, stage, context.params.cases.real_sources)
@@ -28,6 +32,21 @@ def run(context: Context) -> None:
                 f"the scene {min(leaked)} is in the benchmark and in train.{name}. Take its source out of one."
             )
         pq.write_table(chosen, layout.SELECTIONS / f"{name}.parquet")
+        so_far.append(stage)
+        (layout.SELECTIONS / f"{name}.json").write_text(json.dumps(model_for(so_far, context.params), indent=1))
+
+
+def model_for(stages: list[Stage], params: Params) -> dict[str, Any]:
+    """The model after these stages, with only the options that can have mattered, so ablations share earlier stages."""
+    model = params.model
+    options = {"geometry": "none", "rope_width": model.rope_width}
+    if any(stage.cameras for stage in stages):
+        options |= model.model_dump(include={"translation_scale", "reprojection"})
+        options["geometry"] = "none" if model.geometry == "none" else "shared"  # one vehicle's frame is the shared one
+    if any(task.vehicles > 1 for stage in stages for task in stage.tasks):
+        options |= model.model_dump(include={"attention", "global_every"})
+        options["geometry"] = "none" if options["geometry"] == "none" else model.geometry
+    return {"backbone": model.backbone.model_dump(), "latent_scale": params.encoders.latent_scale, "options": options}
 
 
 def select(clips: pa.Table, name: str, stage: Stage, held_out: tuple[str, ...]) -> pa.Table:

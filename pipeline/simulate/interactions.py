@@ -62,7 +62,7 @@ class Pairs:
     @cached_property
     def heading_gap(self) -> Float[np.ndarray, "pair time"]:
         """Equation 11."""
-        return np.abs(wrap(self.a[..., 3] - self.b[..., 3]))
+        return np.asarray(np.abs(wrap(self.a[..., 3] - self.b[..., 3])))
 
     @cached_property
     def gap_when_closest(self) -> Float[np.ndarray, " pair"]:

@@ -46,7 +46,7 @@ def leftward(heading: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape 
 
 
 def wrap(angle: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
-    return angle - 2 * np.pi * np.round(angle / (2 * np.pi))
+    return np.asarray(angle - 2 * np.pi * np.round(angle / (2 * np.pi)))
 
 
 class LaneGraph:

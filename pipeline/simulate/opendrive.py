@@ -64,10 +64,10 @@ def lane_graph(town: "carla.Map") -> LaneGraph:
         return index.get(_key(other), NONE) if other is not None and same_way else NONE
 
     lanes = []
-    for inside, after in traced:
+    for inside, successors in traced:
         points = [_position(waypoint) for waypoint in inside]
         # End where the next lane starts, unless the map has a gap there.
-        joined = [key for key in after if np.linalg.norm(_position(starts[key]) - points[-1]) < 4 * STEP + 0.5]
+        joined = [key for key in successors if np.linalg.norm(_position(starts[key]) - points[-1]) < 4 * STEP + 0.5]
         last = _position(starts[joined[0]]) if joined else points[-1]
         if np.linalg.norm(last - points[-1]) < 0.05:
             forward = inside[-1].transform.get_forward_vector()

@@ -60,7 +60,7 @@ def _draw(graph: LaneGraph, plans: np.ndarray, modes: list[Mode]) -> Figure:
         for vehicle in range(drawn.shape[2]):
             colour = COLOURS[vehicle % len(COLOURS)]
             axes.add_collection(LineCollection(list(drawn[:, :, vehicle, :2]), colors=colour, linewidths=1.4))
-            axes.scatter(*drawn[:, 0, vehicle, :2].T, color=colour, s=10, zorder=3)
+            axes.scatter(drawn[:, 0, vehicle, 0], drawn[:, 0, vehicle, 1], color=colour, s=10, zorder=3)
         axes.set(title=title, aspect="equal")
         if drawn is not plans:
             low, high = drawn[..., :2].min(axis=(0, 1, 2)), drawn[..., :2].max(axis=(0, 1, 2))

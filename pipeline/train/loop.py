@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
 from typing import Protocol
 
 import pyarrow.parquet as pq
@@ -83,11 +84,11 @@ def train(job: Job, device: torch.device, stop_requested: Callable[[], bool] = l
                 rate = learning_rate(step, stage, job.recipe)
                 _update(optimizers, rate)
                 tokens = stage.batch * batch.latents[0, :, :, 0].numel()
+                # Shown, not logged: the logs are outputs, whose bytes must repeat.
                 speed = tokens / (time.monotonic() - started)
-                history.append(
-                    {"loss": total_loss, "gradient_norm": norm, "learning_rate": rate, "tokens_per_second": speed}
-                )
-                progress.advance(f"loss {sum(values['loss'] for values in history[-20:]) / len(history[-20:]):.4f}")
+                history.append({"loss": total_loss, "gradient_norm": norm, "learning_rate": rate})
+                recent = fmean(values["loss"] for values in history[-20:])
+                progress.advance(f"loss {recent:.4f}, {speed:,.0f} tokens/s")
                 if rank == 0 and (stopping or time.monotonic() - saved > job.checkpoint_seconds):
                     resume.save(job.checkpoint, model, optimizers, history)
                     saved = time.monotonic()

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import torch
 
-from codrive.models.transformer import CoDriveTransformer
 from codrive.pipeline import layout
 from codrive.pipeline.devices import device_type
 from codrive.pipeline.files import file_hash, tree_hashes
@@ -17,7 +16,7 @@ from codrive.pipeline.seeds import digest
 from codrive.pipeline.stages import Context
 from codrive.pipeline.train.logs import Log
 from codrive.pipeline.train.loop import Job, train
-from codrive.pipeline.train.model import new_model
+from codrive.pipeline.train.model import start_model
 from codrive.pipeline.train.on_ray import train_on_ray
 
 
@@ -25,19 +24,15 @@ def make_job(context: Context) -> Job:
     params, name, here = context.params, context.item, Path.cwd()
     names = list(params.train.stages)
     stage, recipe = params.train.stages[name], params.train.recipe
-    if name == names[0]:
-        scale = params.encoders.latent_scale
-        start = partial(new_model, params.model, here / layout.ENCODERS, here / layout.EMPTY_PROMPT, scale, recipe.seed)
-        origin = digest(params.model, tree_hashes(layout.ENCODERS))
-    else:
-        previous = here / layout.CHECKPOINTS / names[names.index(name) - 1]
-        start, origin = partial(CoDriveTransformer.from_pretrained, previous), digest(tree_hashes(previous))
+    previous = None if name == names[0] else here / layout.CHECKPOINTS / names[names.index(name) - 1]
     selection = here / layout.SELECTIONS / f"{name}.parquet"
+    plan, encoders = selection.with_suffix(".json"), here / layout.ENCODERS
+    origin = tree_hashes(previous or encoders), file_hash(plan)
     return Job(
         name=name,
         stage=stage,
         recipe=recipe,
-        start=start,
+        start=partial(start_model, plan, previous, encoders, recipe.seed),
         selection=selection,
         latents=here / layout.LATENTS,
         empty_prompt=here / layout.EMPTY_PROMPT,

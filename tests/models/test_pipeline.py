@@ -5,7 +5,7 @@ from diffusers import AutoencoderKLHunyuanVideo15, FlowMatchEulerDiscreteSchedul
 from torch.testing import assert_close
 from transformers import ByT5Tokenizer, T5Config, T5EncoderModel
 
-from codrive.models import CoDrivePipeline, PatchCodec
+from codrive.models import Cameras, CoDrivePipeline, PatchCodec
 from codrive.models.flow import Conditions, flow_loss, flow_times
 from tests.models.builders import CHANNELS, model_with_cameras, random_cameras
 
@@ -40,6 +40,18 @@ def test_a_saved_pipeline_generates_the_same_video(tmp_path, codec, vehicles):
     assert np.abs(again.astype(int) - video).mean() < 0.01
 
 
+def test_a_long_video_is_continued_from_its_own_last_frames():
+    pipeline = make_pipeline(PatchCodec(CHANNELS))
+    pipeline.register_to_config(frames=5)
+    first, cameras = np.zeros((1, 1, 16, 16, 3), np.uint8), random_cameras(1, 1, frames=11, batch=1)
+    whole = pipeline(first, cameras, generator=torch.Generator().manual_seed(0))
+    assert whole.shape[2] == 11
+    generator = torch.Generator().manual_seed(0)
+    one = pipeline(first, Cameras(cameras.world_from_camera[:, :5], cameras.intrinsics), generator=generator)
+    two = pipeline(one[:, :, -1], Cameras(cameras.world_from_camera[:, 4:9], cameras.intrinsics), generator=generator)
+    assert np.array_equal(whole[:, :, :9], np.concatenate([one, two[:, :, 1:]], axis=2))
+
+
 def test_guidance_runs_from_the_empty_prompt_to_the_prompt():
     pipeline = make_pipeline(PatchCodec(CHANNELS))
     unprompted = generate(pipeline, prompt="", guidance=1)
@@ -72,7 +84,7 @@ def test_the_median_flow_time_is_shifted():
 
 @pytest.mark.parametrize(
     ("shape", "frames", "message"),
-    [((2, 3, 16, 32, 3), 6, "4k\\+1"), ((1, 3, 16, 32, 3), 5, "one scene"), ((2, 3, 20, 32, 3), 5, "multiples of 8")],
+    [((1, 3, 16, 32, 3), 5, "one scene"), ((2, 3, 20, 32, 3), 5, "multiples of 8")],
 )
 def test_inputs_that_do_not_fit_are_explained(shape, frames, message):
     with pytest.raises(ValueError, match=message):

@@ -116,6 +116,14 @@ def test_wrong_poses_are_named(tmp_path, ingest, change, message):
         ingest(tmp_path / "in")
 
 
+def test_a_car_that_really_reverses_is_kept(tmp_path, ingest):
+    write_kitti(tmp_path / "in")
+    for index, image in enumerate(sorted((tmp_path / "in/image_0").iterdir(), key=lambda path: -int(path.stem))):
+        image.rename(image.with_stem(f"frame{index}"))
+    np.savetxt(tmp_path / "in/poses.txt", np.loadtxt(tmp_path / "in/poses.txt")[::-1])
+    assert len(ingest(tmp_path / "in")) == 1
+
+
 def test_a_bad_file_costs_only_its_own_clips(tmp_path, ingest):
     for name in ("good.1.mp4", "good 1.mp4"):
         write_video(tmp_path / "in" / name, numbered_frames(9))

@@ -147,16 +147,16 @@ def test_hit_and_le_by_hand():
     target = Expected(
         np.tile([20, 0, 1.65], (4, 1)), np.tile([80.0, 85, 120, 115], (4, 1)), np.full(4, 20.0), ["scored"] * 4
     )
-    beside, exact = [110, 85, 150, 115], [80, 85, 120, 115]
+    beside, exact = [105, 85, 145, 115], [80, 85, 120, 115]
     video = [
-        found([beside, exact], [29, 17], [1, 2]),
-        *[found([beside], [29], [1])] * 2,
+        found([beside, exact], [27, 17], [1, 2]),
+        *[found([beside], [27], [1])] * 2,
         found([exact], [24], [-1]),
     ]
-    # Track 2 covers too little. Track 1 covers 3/4; its deviation 0.6 and depth error 0.45 each score a half.
+    # Track 2 covers too little. Track 1 covers 3/4; its deviation 0.5 and depth error 0.35 each score a half.
     assert soft_hit(target, video) == pytest.approx(0.75 * 0.5 * 0.5)
     assert localisation_errors(target, video, np.array([camera()] * 4), lens(200, 200, 100)) == pytest.approx(
-        [3, 2 * math.hypot(4.5, 4.35), 2 * math.hypot(4.5, 4.35), 4]
+        [3, math.hypot(7, 6.75), math.hypot(7, 6.75), 4]
     )
     assert soft_hit(target, [found([], [], [])] * 4) == 0
 
@@ -193,9 +193,9 @@ def test_hit_and_le_against_the_equations(random):
                 ]
             )
             g = np.mean(
-                [kernel(abs(video[t].depths[i] - target.depths[t]) / target.depths[t], 0.35, 0.55) for t, i in shared]
+                [kernel(abs(video[t].depths[i] - target.depths[t]) / target.depths[t], 0.3, 0.4) for t, i in shared]
             )
-            candidates.append((delta, len(shared) / len(window) * kernel(delta, 0.45, 0.75) * g))
+            candidates.append((delta, len(shared) / len(window) * kernel(delta, 0.4, 0.6) * g))
     assert soft_hit(target, video) == pytest.approx(min(candidates)[1] if candidates else 0)
 
     errors = []

@@ -61,9 +61,8 @@ def test_modes_that_a_map_cannot_hold_are_reported(tmp_path):
     assert plans["poses"][..., 1] == pytest.approx(np.where(eastbound, 498.25, 501.75), abs=0.2)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name == "Town10HD_Opt" else pytest.mark.slow) for name in TOWNS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TOWNS)
 def test_plans_on_carlas_towns(tmp_path, samples, name):
     town = samples / "carla" / f"{name}.xodr"
     assert check_plans(town, *plan(town, tmp_path / "out", 24)) >= {"crossing", "turning"}

@@ -43,12 +43,12 @@ def test_a_caption_stays_text_in_the_report(workspace):
     assert "<script>" not in page
 
 
-def test_the_camera_branch_starts_learning_in_stage_2(finished):
+def test_the_camera_branch_is_added_in_stage_2(finished):
     def branch(stage):
         weights = load_file(finished.root / f"outputs/stages/stage{stage}/diffusion_pytorch_model.safetensors")
-        return weights["transformer_blocks.0.attn.to_camera_out.weight"]
+        return weights.get("transformer_blocks.0.attn.to_camera_out.weight")
 
-    assert not branch(1).any()
+    assert branch(1) is None
     assert branch(2).any()
     assert not torch.equal(branch(4), branch(5))
 

@@ -37,7 +37,7 @@ def make_textures(style: Style, random: np.random.Generator) -> UInt8[np.ndarray
     ]
     layers = [np.dstack([shade, shade, shade, np.ones_like(shade)]) for shade in shades]
     layers += [_shops(random), *(_facade(style, random) for _ in range(FACADES))]
-    return (np.clip(layers, 0, 1) * 255).astype(np.uint8)
+    return np.asarray((np.clip(layers, 0, 1) * 255).astype(np.uint8))
 
 
 def _noise(random: np.random.Generator, smoothness: float) -> Float[np.ndarray, "size size"]:

@@ -10,7 +10,7 @@ SKY = 999.0  # metres; depth cameras end at 1,000
 
 def from_carla(transform: carla.Transform) -> Float[np.ndarray, "4 4"]:
     """The pose of a body whose axes are x forward, y left, z up."""
-    return MIRROR @ np.array(transform.get_matrix()) @ MIRROR
+    return np.asarray(MIRROR @ np.array(transform.get_matrix()) @ MIRROR)
 
 
 def to_carla(pose: Float[np.ndarray, "4 4"]) -> carla.Transform:

@@ -1,22 +1,18 @@
 """Starting a CARLA server that cannot outlive its worker."""
 
 import os
-import socket
-import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.params.simulation import Carla
+from codrive.pipeline.processes import listening, start_watched
 
 HOST = "127.0.0.1"
 PORTS_PER_WORKER = 10  # the server takes its port and the next two
 TRAFFIC_MANAGER = 5  # offset among a worker's ports
 GRACE = 5  # seconds between asking a server to end and killing it
-# The server leads its own process group. A watcher in that group ends it when our pipe closes, which happens
-# however this process dies: CARLA's client can abort it.
-WATCHED = f'exec 3<&0; (trap "" TERM; read _ <&3; kill -TERM 0; sleep {GRACE}; kill -KILL 0) & exec "$@" </dev/null'
 
 
 def command(settings: Carla, port: int) -> list[str]:
@@ -32,11 +28,6 @@ def command(settings: Carla, port: int) -> list[str]:
     return [*container, f"--publish={HOST}:{ports}:{ports}", settings.image, "bash", "CarlaUE4.sh", *options]
 
 
-def listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((HOST, port)) == 0
-
-
 class Server:
     def __init__(self, settings: Carla, port: int) -> None:
         deadline = time.monotonic() + 3 * GRACE
@@ -46,13 +37,8 @@ class Server:
             time.sleep(0.2)
         self.log = Path(tempfile.gettempdir(), f"codrive-carla-{os.getuid()}-{port}.log")
         with self.log.open("wb") as log:
-            self.process = subprocess.Popen(
-                ["sh", "-c", WATCHED, "sh", *command(settings, port)],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+            # Watched, because CARLA's client can abort this process.
+            self.process = start_watched(command(settings, port), GRACE, stdout=log, stderr=log)
 
     def check_running(self) -> None:
         if self.process.poll() is not None:

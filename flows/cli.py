@@ -1,0 +1,33 @@
+"""The entry point: the pipeline's commands, and the two that run whole pipelines."""
+
+from typing import Annotated
+
+import typer
+
+from codrive.pipeline.cli import Overrides, app, main
+
+__all__ = ["main"]
+
+
+@app.command()
+def serve(port: int = 4200) -> None:
+    """Start a Prefect server on loopback, and serve this workspace's deployments."""
+    from codrive.flows.serving import serve_workspace
+
+    serve_workspace(port)
+
+
+@app.command()
+def ablate(
+    name: Annotated[str, typer.Argument(help="A set under `ablations`.")] = "paper", overrides: Overrides = None
+) -> None:
+    """Train and score a set of variants, sharing their common stages, and write tables 2 and 3."""
+    from codrive.flows.ablations import TABLES, run_ablations
+    from codrive.flows.graph import dvc
+
+    run_ablations(
+        name,
+        overrides or [],
+        lambda variant, scratch: dvc(["repro", "evaluate"], lambda line: print(f"[{variant}] {line}"), scratch),
+    )
+    print(f"See {TABLES}")
