@@ -14,6 +14,7 @@ RESUME = ".codrive-resume"  # in a command's output folder, until it has finishe
 def link(source: Path | str, target: Path | str) -> None:
     """Hard-link, so that the resume store, the output and DVC's cache share one copy."""
     Path(target).parent.mkdir(parents=True, exist_ok=True)
+    Path(target).unlink(missing_ok=True)  # writing through an old link would change the cache
     try:
         os.link(source, target)
     except OSError:  # another file system, or one without links

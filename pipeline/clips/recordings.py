@@ -18,8 +18,8 @@ from codrive.pipeline.errors import BadRecording
 from codrive.pipeline.params.data import MAX_SIDE
 
 VIDEOS = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".mts", ".ts", ".webm", ".hevc"}
-LONGEST_INTERVAL = 0.175  # seconds between a clip's frames; a 12 Hz camera leaves up to 0.167
-LONGEST_PAUSE = 2.0  # after a longer one the clock starts again, rather than tick through hours of nothing
+TOLERANCE = 0.06  # seconds between a tick and its frame; beyond it there is a gap in the recording
+LONGEST_PAUSE = 2.0  # seconds; after more the clock starts again, rather than tick through hours of nothing
 
 
 @dataclass(frozen=True)
@@ -62,33 +62,35 @@ def _check_size(width: int, height: int) -> None:
         raise BadRecording(f"its frames are {width}x{height}, and the limit is {MAX_SIDE} pixels a side")
 
 
-def nearest_frames(frames: Iterator[Frame]) -> Iterator[Frame]:
-    """The frame nearest each tick of the clips' clock, which starts at the first frame."""
+def nearest_frames(frames: Iterator[Frame]) -> Iterator[tuple[float, Frame]]:
+    """Each tick of the clips' clock, which starts at the first frame, and the frame nearest to it."""
     previous = next(frames, None)
     if previous is None:
         raise BadRecording("it has no frames")
     start, tick, interval = previous.time, 1, 0.0
-    yield previous
+    yield start, previous
     for frame in frames:
         if (interval := frame.time - previous.time) > LONGEST_PAUSE:
             start, tick = frame.time, 0
         while (now := start + tick / RATE) <= frame.time + 1e-6:
-            yield previous if now - previous.time <= frame.time - now else frame
+            yield now, previous if now - previous.time <= frame.time - now else frame
             tick += 1
         previous = frame
     if start + tick / RATE - previous.time <= min(interval, 1 / RATE) / 2:
-        yield previous
+        yield start + tick / RATE, previous
 
 
 def at_clip_rate(frames: Iterator[Frame]) -> Iterator[Frame | None]:
     """For training: no frame is used twice, and None marks a gap in the recording."""
-    previous = None
-    for frame in nearest_frames(frames):
-        if previous and not 0 < frame.time - previous.time <= LONGEST_INTERVAL:
+    used, expected = -1, None
+    for tick, frame in nearest_frames(frames):
+        fits = abs(frame.time - tick) <= TOLERANCE and frame.index != used
+        if not fits or (expected is not None and abs(tick - expected) > TOLERANCE):
             yield None
-        if not previous or frame.index != previous.index:
+        if fits:
+            used = frame.index
             yield frame
-        previous = frame
+        expected = tick + 1 / RATE
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ class Method:
     def _read(path: Path, case: Clip) -> list[np.ndarray]:
         meta, frames = case.meta, []
         try:
-            for frame in islice(nearest_frames(video_frames(path)), meta.frames):
+            for _, frame in islice(nearest_frames(video_frames(path)), meta.frames):
                 picture = frame.load()
                 pixels = Crop.whole(picture)(picture)
                 aspect = pixels.shape[1] / pixels.shape[0] * frame.pixel_aspect / (meta.width / meta.height)

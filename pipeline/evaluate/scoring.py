@@ -19,6 +19,7 @@ from codrive.pipeline.evaluate.matching import MATCHERS, flow_matches
 from codrive.pipeline.evaluate.methods import EXACT, FROZEN, RECORDED, Method
 from codrive.pipeline.evaluate.odometry import chained, depth_steps
 from codrive.pipeline.evaluate.perceiver import Perceiver, Percept
+from codrive.pipeline.evaluate.protocol import PROTOCOL
 from codrive.pipeline.evaluate.psnr import Frames, best_blur_psnr, psnr
 from codrive.pipeline.evaluate.road_odometry import road_steps
 from codrive.pipeline.evaluate.scenes import View, scene_errors
@@ -107,7 +108,7 @@ def score_instances(
             for time in target.window:
                 drawn = {
                     "expected": target.boxes[time].round(1).tolist(),
-                    "detected": found[time].boxes.round(1).tolist(),
+                    "detected": found[time].boxes[found[time].scores >= PROTOCOL.confident].round(1).tolist(),
                 }
                 scores.boxes.append({"vehicle": observer, "view": view, "time": time} | drawn)
 

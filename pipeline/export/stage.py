@@ -5,6 +5,7 @@ from pathlib import Path
 
 from codrive.pipeline import layout
 from codrive.pipeline.files import link_tree
+from codrive.pipeline.params.training import Train
 from codrive.pipeline.stages import Context
 
 
@@ -14,7 +15,7 @@ def run(context: Context) -> None:
     for component in layout.ENCODERS.iterdir():
         if component.is_dir() and component.name != "scheduler":
             link_tree(component, layout.MODEL / component.name)
-    link_tree(layout.CHECKPOINTS / list(context.params.train.stages)[-1], layout.MODEL / "transformer")
+    link_tree(layout.CHECKPOINTS / list(Train.model_fields)[-1], layout.MODEL / "transformer")
     transformer = ["codrive.models.transformer", "CoDriveTransformer"]
     _copy_changed(
         Path("model_index.json"), transformer=transformer, steps=sampler.steps, guidance=sampler.guidance, **size

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from scipy.spatial.distance import pdist
 
 from codrive.pipeline.clips.format import Calibration, Clip, Meta
 from codrive.pipeline.clips.recordings import Crop, Frame, at_clip_rate, image_frames, video_frames
@@ -107,12 +108,18 @@ def _check_direction(world_from_camera: np.ndarray, frames: Sequence[np.ndarray]
     ahead, travelled = (steps * world_from_camera[1:, :3, 2]).sum(), np.linalg.norm(steps, axis=1).sum()
     if travelled < 2 or ahead > -0.5 * travelled:
         return
-    greys = [
-        cv2.cvtColor(cv2.resize(frame, (160, 96), interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2GRAY) for frame in frames
-    ]
-    outward = np.dstack(np.meshgrid(np.arange(160) - 79.5, np.arange(96) - 47.5))
-    flows = (cv2.calcOpticalFlowFarneback(a, b, np.zeros(0), 0.5, 3, 15, 3, 5, 1.2, 0) for a, b in pairwise(greys))
-    if sum(float((flow * outward).sum()) for flow in flows) > 0:
+    greys = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in frames]
+    if sum(_growth(*pair) for pair in pairwise(greys)) > 0:
         raise BadRecording(
             "its poses move backward while its pictures move forward. They look inverted: they must map camera to world"
         )
+
+
+def _growth(earlier: np.ndarray, later: np.ndarray) -> float:
+    """How much the picture's corners spread apart, which turning alone does not make them do."""
+    corners = cv2.goodFeaturesToTrack(earlier, 200, 0.01, 3)
+    if corners is None:
+        return 0.0
+    moved, found, _ = cv2.calcOpticalFlowPyrLK(earlier, later, corners, corners.copy(), winSize=(11, 11))
+    before, after = (points.reshape(-1, 2)[found.ravel() > 0] for points in (corners, moved))
+    return float(np.median(pdist(after) / pdist(before)) - 1) if len(before) > 2 else 0.0

@@ -46,17 +46,17 @@ def read_opendrive(path: Path) -> LaneGraph:
 
 def lane_graph(town: "carla.Map") -> LaneGraph:
     """In OpenDRIVE's right-handed frame, of which CARLA's is the mirror image."""
-    starts = dict(sorted({_key(start): start for start, _ in town.get_topology()}.items()))
+    starts = {_key(start): start for start, _ in town.get_topology()}
+    for waypoint in town.generate_waypoints(2.0):  # the topology leaves out some lanes that lead nowhere
+        if _key(waypoint) not in starts:
+            starts[_key(waypoint)] = _trace(waypoint, backward=True)[0][-1]
     if not starts:
         raise UserError(f"the map {town.name} has no driving lanes.")
-    keys, traced = list(starts), []
-    for key in keys:  # grows: the topology leaves out some dead ends
-        inside, after = _trace(starts[key])
-        for waypoint in after:
-            if starts.setdefault(_key(waypoint), waypoint) is waypoint:
-                keys.append(_key(waypoint))
-        traced.append((inside, [_key(waypoint) for waypoint in after]))
-
+    keys = sorted(starts)
+    traced = [
+        (inside, [_key(waypoint) for waypoint in after if _key(waypoint) in starts])
+        for inside, after in (_trace(starts[key]) for key in keys)
+    ]
     index = {key: place for place, key in enumerate(keys)}
 
     def neighbour(own: "carla.Waypoint", other: "carla.Waypoint | None") -> int:
@@ -86,12 +86,12 @@ def lane_graph(town: "carla.Map") -> LaneGraph:
     return LaneGraph(lanes)
 
 
-def _trace(start: "carla.Waypoint") -> tuple[list["carla.Waypoint"], list["carla.Waypoint"]]:
+def _trace(start: "carla.Waypoint", backward: bool = False) -> tuple[list["carla.Waypoint"], list["carla.Waypoint"]]:
     """A lane's waypoints, and the first ones beyond it. `next_until_lane_end` is known to crash."""
     inside = [start]
     while True:
         here = inside[-1]
-        ahead = here.next(STEP)
+        ahead = here.previous(STEP) if backward else here.next(STEP)
         # A lane that is a ring leads to its own start.
         if len(ahead) != 1 or _key(ahead[0]) != _key(here) or abs(ahead[0].s - start.s) <= abs(here.s - start.s):
             return inside, ahead

@@ -33,8 +33,8 @@ def numbered_frames(count, height=64, width=96):
     return [np.full((height, width, 3), 20 + 18 * rows, np.uint8) for rows in digits]
 
 
-def write_kitti(folder, frames=9, landmark=(2.0, -1.0, 20.0), centre=(170.0, 50.0), images="image_0", baseline=0.0):
-    """A drive that bends to the right, past a white dot. Names are not padded."""
+def write_kitti(folder, frames=9, landmarks=((2.0, -1.0, 20.0),), centre=(170.0, 50.0), images="image_0", baseline=0.0):
+    """A drive that bends to the right, past white dots. Names are not padded."""
     (folder / images).mkdir(parents=True)
     intrinsics = np.array([[200, 0, centre[0]], [0, 200, centre[1]], [0, 0, 1]])
     projections = [intrinsics @ np.c_[np.eye(3), [-offset, 0, 0]] for offset in (0, baseline, baseline, baseline)]
@@ -42,9 +42,9 @@ def write_kitti(folder, frames=9, landmark=(2.0, -1.0, 20.0), centre=(170.0, 50.
     for index in range(frames):
         pose = np.eye(4)
         pose[:3, :3], pose[2, 3] = cv2.Rodrigues(np.array([0, 0.01 * index, 0]))[0], 0.8 * index
-        x, y, z = projections[int(images[-1])] @ np.linalg.inv(pose) @ [*landmark, 1]
+        seen = np.c_[landmarks, np.ones(len(landmarks))] @ (projections[int(images[-1])] @ np.linalg.inv(pose)).T
         rows, columns = np.indices((120, 300))
-        dot = 255 * np.exp(-((columns - x / z) ** 2 + (rows - y / z) ** 2) / 18)
+        dot = 255 * np.max([np.exp(-((columns - x / z) ** 2 + (rows - y / z) ** 2) / 18) for x, y, z in seen], axis=0)
         cv2.imwrite(str(folder / images / f"{index + 5}.png"), dot.astype(np.uint8))
         poses.append(pose[:3].ravel())
     np.savetxt(folder / "poses.txt", poses, fmt="%.6e")

@@ -12,6 +12,8 @@ from codrive.pipeline.files import tree_hashes
 from codrive.pipeline.ingest.command import ingest_folder
 from tests.pipeline.recordings import numbered_frames, write_kitti, write_video
 
+STREET = [(x, y, 20.0) for x in (-3, 0, 3) for y in (-2, 2)]
+
 
 @pytest.fixture
 def ingest(tmp_path, monkeypatch):
@@ -109,7 +111,7 @@ def test_text_files_as_people_save_them(tmp_path, ingest, edit):
     ],
 )
 def test_wrong_poses_are_named(tmp_path, ingest, change, message):
-    write_kitti(tmp_path / "in")
+    write_kitti(tmp_path / "in", landmarks=STREET)
     path = tmp_path / "in/poses.txt"
     np.savetxt(path, change(np.loadtxt(path).reshape(-1, 3, 4)).reshape(-1, 12))
     with pytest.raises(UserError, match=message):
@@ -117,7 +119,7 @@ def test_wrong_poses_are_named(tmp_path, ingest, change, message):
 
 
 def test_a_car_that_really_reverses_is_kept(tmp_path, ingest):
-    write_kitti(tmp_path / "in")
+    write_kitti(tmp_path / "in", landmarks=STREET)
     for index, image in enumerate(sorted((tmp_path / "in/image_0").iterdir(), key=lambda path: -int(path.stem))):
         image.rename(image.with_stem(f"frame{index}"))
     np.savetxt(tmp_path / "in/poses.txt", np.loadtxt(tmp_path / "in/poses.txt")[::-1])

@@ -128,7 +128,7 @@ def test_cd_and_re_against_the_equations(random):
 
 
 def test_the_gates_and_the_box_by_hand():
-    places = [(-10, 0), (200, 0), (36, 0), (10, 6.5), (12.3, 0)]
+    places = [(-10, 0), (200, 0), (36, 0, np.pi / 2), (10, 6.5), (12.3, 0)]
     rig = np.array([[camera(*place)] for place in places])
     target = expected(rig, np.array([camera()] * 5), lens(640, 384, 457), 384, 640)
     assert target.gates == ["behind", "too_small", "too_far", "touches_edge", "scored"]

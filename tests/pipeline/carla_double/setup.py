@@ -21,6 +21,7 @@ def double_settings(folder):
     return [
         f"runtime.carla={{binary: {HERE / 'server.py'}, gpus_per_server: 0, first_port: {port}}}",
         "simulate.pairs={simulator: carla, towns: [Bends]}",
+        "evaluate.detector={kind: transformers, model: facebook/detr-resnet-50}",
         "simulate.planning.background={vehicles: 3, pedestrians: 2}",
     ]
 
