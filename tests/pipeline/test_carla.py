@@ -108,7 +108,7 @@ def test_a_collision_takes_the_next_seed(tmp_path, params):
 
 def test_too_few_distractors_reject_a_case(params, monkeypatch):
     monkeypatch.setattr("codrive.pipeline.simulate.cases.SEEDS", 2)
-    with pytest.raises(UserError, match="all 2 seeds .*too few distractors"):
+    with pytest.raises(UserError, match=r"all 2 seeds .*too few distractors"):
         record(params("simulate.planning.background.min_visible=100"))
 
 

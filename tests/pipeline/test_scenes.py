@@ -100,6 +100,14 @@ def test_mistakes_are_explained(scene, vehicles, top, message):
         scene(*vehicles, top=top)
 
 
+def test_other_columns_are_ignored_and_a_spreadsheet_error_is_not_a_comment(scene, tmp_path):
+    (tmp_path / "poses.csv").write_text("frame,x,y,heading\nfirst,0,0,0\nsecond,1,0,0\n")
+    assert driven(scene("path: poses.csv"))[:, 0] == pytest.approx([0, 1])
+    (tmp_path / "poses.csv").write_text("#N/A,0,0\n1,0,0\n2,0,0\n")
+    with pytest.raises(UserError, match="line 1"):
+        scene("path: poses.csv")
+
+
 def test_headings_in_radians_are_noticed(scene, tmp_path):
     (tmp_path / "poses.txt").write_text("".join(f"0 {frame / 2} 1.571\n" for frame in range(9)))
     with pytest.raises(UserError, match="Headings are in degrees"):

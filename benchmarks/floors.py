@@ -1,0 +1,78 @@
+"""The metrics with the simulator's exact depth and boxes, at the paper's size: `python -m benchmarks.floors`."""
+
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from codrive.pipeline.clips.format import Calibration, Clip
+from codrive.pipeline.evaluate import instances, scoring
+from codrive.pipeline.evaluate.perceiver import Perceiver
+from codrive.pipeline.params.files import preset, validated, with_overrides
+from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
+from codrive.pipeline.simulate.cases import Case, Recorder
+
+CASES = 12
+WITH_A_STOP = np.array([*range(25), *[25] * 10, *range(25, 51)])
+PARAMS = validated(with_overrides(preset("quick"), ["clips={frames: 61, height: 384, width: 640}"]), "floors")
+
+
+def unoccluded(clip: Clip, observer: int, view: int) -> bool | None:
+    """Whether most of the other vehicle's box shows that vehicle throughout its window; None without a window."""
+    assert clip.truth and clip.truth.boxes is not None and clip.calibration  # noqa: PT018
+    poses, lens = clip.calibration.world_from_camera, clip.calibration.intrinsics[observer, view]
+    target = instances.expected(poses[:, 1 - observer], poses[:, observer, view], lens, 384, 640)
+    for time in target.window:
+        left, top, right, bottom = np.nan_to_num(clip.truth.boxes[observer, view, time, 1 - observer]).astype(int)
+        depth = clip.truth.depth[observer, view, time, top:bottom, left:right]
+        if not depth.size or np.median(depth) < target.depths[time] - 3:
+            return False
+    return True if target.window else None
+
+
+def measure(number: int) -> dict[str, list[float]]:
+    recorder = Recorder(BuiltinSimulator(), PARAMS.clips, PARAMS.simulate.planning, PARAMS.simulate.rig)
+    clip, _ = recorder.record(Case(f"floors-{number}", "floors", f"floors-{number // 3}", "downtown", 2, number, 0, 1))
+    assert clip.calibration is not None
+    frames, calibration = clip.frames(), clip.calibration
+    percepts = scoring.Scorer(Path(), {}, Perceiver(PARAMS.evaluate, Path(), "cpu"), False).perceive(clip, frames, True)
+
+    scoring.score_scene(scores := scoring.CaseScores(), calibration, percepts)
+    scoring.score_instances(scores, frames, calibration, percepts, "bytetrack")
+    found = scores.observations
+    windows = [clear for camera in np.ndindex(2, 3) if (clear := unoccluded(clip, *camera)) is not None]
+    found["hit, unoccluded"] = [hit for hit, clear in zip(found["hit"], windows, strict=True) if clear]
+    moved = scoring.CaseScores()
+    for sideways in (4, -4):
+        scoring.score_instances(moved, frames, calibration, percepts, "bytetrack", sideways)
+    found["hit, moved 4 m"] = moved.observations["hit"]
+
+    times = WITH_A_STOP if number % 2 else np.arange(61)
+    calibration = Calibration(calibration.world_from_camera[times], calibration.intrinsics)
+    fronts = {
+        camera: replace(percept, depth=percept.depth[times], boxes=[percept.boxes[time] for time in times])
+        for camera, percept in percepts.items()
+        if camera[1] == 1
+    }
+    for matcher in ("flow", "sift"):
+        settings = PARAMS.evaluate.model_copy(update={"matcher": matcher})
+        scoring.score_control(scores := scoring.CaseScores(), frames[:, :, times], calibration, fronts, settings)
+        found[f"ade, {matcher}"] = scores.observations["ade"]
+    return found
+
+
+def main() -> None:
+    pooled: dict[str, list[float]] = defaultdict(list)
+    with ProcessPoolExecutor(2) as workers:
+        for case in workers.map(measure, range(CASES)):
+            for name, values in case.items():
+                pooled[name] += values
+    for name, values in pooled.items():
+        middle = np.median(values) if name == "le" else np.mean(values)
+        print(f"{name}: {middle:.3f} over {len(values)} observations, from {min(values):.2f} to {max(values):.2f}")
+
+
+if __name__ == "__main__":
+    main()
