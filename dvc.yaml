@@ -22,6 +22,11 @@ stages:
     params: [clips, sources]
     outs: [data/clips/real]
 
+  data_report:
+    cmd: codrive stage report data
+    deps: [.codrive/fingerprints/report, data/clips/real]
+    outs: [reports/data.html]
+
   caption:
     cmd: codrive stage caption
     meta: {resource: models}
@@ -64,7 +69,7 @@ stages:
   select:
     cmd: codrive stage select
     deps: [.codrive/fingerprints/select, data/latents/simulated, data/latents/real, data/benchmark]
-    params: [model, encoders.latent_scale, cases.real_sources, train.stage1, train.stage2, train.stage3, train.stage4, train.stage5]
+    params: [model, encoders.latent_scale, cases.real_sources, train.recipe.max_still_share, train.stage1, train.stage2, train.stage3, train.stage4, train.stage5]
     outs: [data/selections]
 
   train:

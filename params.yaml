@@ -16,9 +16,19 @@ runtime: # changing these reruns nothing
     restart_every: 100 # cases
     timeout: 60 # seconds
     startup_timeout: 300
+  vllm: # for `caption.backend: vllm`
+    urls: [] # running servers, such as http://host:8000/v1; without any, each model worker starts its own
+    environment: .codrive/vllm # `codrive setup-vllm` makes it
+    arguments: [--max-model-len, 8192] # for the server
+    gpus_per_server: 1
+    first_port: 8100
+    requests: 32 # in flight, for each worker
+    timeout: 300 # seconds
+    startup_timeout: 1800
 
-# Your own video, as `name: {root: folder or file}`. For example:
+# Datasets and your own video, as `name: {root: folder}`; see docs/datasets.md. For example:
 #   sources:
+#     nuscenes: {root: /data/nuscenes}
 #     dashcam: {root: ~/videos/dashcam}
 sources:
 
@@ -69,10 +79,12 @@ cases: # the benchmark, chosen from simulate.benchmark and from real multi-vehic
   min_shared_view: 0.05 # share of the nearby ground that one vehicle sees and the other sees too
 
 caption: # for clips that have no description
+  backend: local # local, in the stage's own process, or vllm
   model: HuggingFaceTB/SmolVLM-256M-Instruct
   prompt: Describe the road, its surroundings and the weather in one short sentence.
   frames: 1
-  max_tokens: 40
+  max_tokens: 40 # doubled for each retry of an answer that was cut off
+  max_failed_share: 0.5 # of the clips may be left without a caption
 
 encoders:
   fit_clips: 400 # simulated clips that the codec and the small networks are fitted on
@@ -96,7 +108,15 @@ model:
   reprojection: true
 
 train:
-  recipe: {seed: 0, optimizer: muon, weight_decay: 0.01, warmup_steps: 15, clip_norm: 1, caption_dropout: 0.1, shift: 3}
+  recipe:
+    seed: 0
+    optimizer: muon
+    weight_decay: 0.01
+    warmup_steps: 15
+    clip_norm: 1
+    caption_dropout: 0.1
+    max_still_share: 0.1 # of each source's clips may show a vehicle that stands still
+    shift: 3 # of the noise levels, toward noise
   # A task's sources are `pairs`, `stand_in`, names under `sources`, or `real` for all of those names.
   stage1: # one view, no cameras
     steps: 100

@@ -44,17 +44,40 @@ def init(
 
 @app.command()
 def ingest(
-    source: Annotated[str, typer.Argument(help="The kind of data: video.")],
+    source: Annotated[str, typer.Argument(help="nuscenes, waymo, pandaset, opendv, covla, openmars, video or logs.")],
     root: Path,
     out: NewFolder,
-    frames: Annotated[int | None, typer.Option(help="Frames in a clip: 4k+1.")] = None,
+    frames: Annotated[int | None, typer.Option(help="Frames in every clip: 4k+1.")] = None,
+    split: Annotated[str | None, typer.Option(help="Only train, val or test.")] = None,
     overrides: Overrides = None,
 ) -> None:
-    """Cut recordings into 10 Hz clips."""
+    """Cut a dataset or your own recordings into 10 Hz clips."""
     from codrive.pipeline.ingest.command import ingest_folder
 
-    lengths = [] if frames is None else [f"clips.frames={frames}"]
-    print(f"{ingest_folder(source, root, out, [*(overrides or []), *lengths])} clips in {out}")
+    options = [] if frames is None else [f"clips.frames={frames}", f"sources.{source}.min_frames={frames}"]
+    options += [] if split is None else [f"sources.{source}.splits=[{split}]"]
+    count = ingest_folder(source, root, out, [*(overrides or []), *options])
+
+    from codrive.pipeline.report.data import write_data_report
+
+    write_data_report(out, out / "report.html")
+    print(f"{count} clips in {out}. See {out / 'report.html'}")
+
+
+@app.command()
+def download_opendv(root: Path, mini: Annotated[bool, typer.Option(help="Only the Mini set.")] = False) -> None:
+    """Fetch the videos of OpenDV's list, which ROOT holds, with yt-dlp."""
+    from codrive.pipeline.ingest import download
+
+    download.download_opendv(root, mini)
+
+
+@app.command()
+def setup_vllm(overrides: Overrides = None) -> None:
+    """Install vLLM into an environment of its own, for captioning."""
+    from codrive.pipeline.caption.server import set_up
+
+    set_up(_params(overrides).runtime.vllm)
 
 
 @app.command()

@@ -55,10 +55,18 @@ def _disk(params: Params) -> str:
     return _require(free > wanted, f"{figures}. Free some, or move the workspace.", figures)
 
 
-def _source(root: Path) -> str:
-    from codrive.pipeline.ingest.video_source import find_recordings
+def _source(params: Params, name: str) -> str:
+    from codrive.pipeline.ingest.sources import find_scenes
 
-    return f"{len(find_recordings(root))} recordings"
+    return f"{len({scene.name for scene in find_scenes(params.sources[name], params.clips)})} scenes"
+
+
+def _vllm(params: Params) -> str:
+    from codrive.pipeline.caption.server import answers, interpreter
+
+    for url in params.runtime.vllm.urls:
+        _require(answers(url), f"nothing answers at {url}. Start the server, or mend runtime.vllm.urls.")
+    return "answers" if params.runtime.vllm.urls else str(interpreter(params.runtime.vllm))
 
 
 def _model(name: str) -> str:
@@ -115,8 +123,12 @@ def checks(params: Params) -> Iterator[tuple[str, Callable[[], str]]]:
         yield "CARLA", partial(_carla, params)
     for town in (town for cases in sets for town in cases.map_files):
         yield town, partial(_require, Path(town).is_file(), "this map file does not exist.")
-    for name, source in params.sources.items():
-        yield f"source {name}", partial(_source, source.root)
+    for name in params.sources:
+        yield f"source {name}", partial(_source, params, name)
+    on_vllm = params.caption.backend == "vllm"
+    if params.sources and on_vllm:
+        yield "vLLM", partial(_vllm, params)
+    captions_here = params.sources and not (on_vllm and params.runtime.vllm.urls)
     evaluators = (
         params.evaluate.depth,
         params.evaluate.detector,
@@ -127,7 +139,7 @@ def checks(params: Params) -> Iterator[tuple[str, Callable[[], str]]]:
         params.encoders.text_model,
         *(settings.model for settings in (*evaluators, *params.baselines.values()) if settings),
     ]
-    for model in dict.fromkeys(filter(None, [*models, params.sources and params.caption.model])):
+    for model in dict.fromkeys(filter(None, [*models, captions_here and params.caption.model])):
         yield str(model), partial(_model, str(model))
     if (package := params.evaluate.depth.kind) in ("unidepth", "video_depth_anything"):
         yield (

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from codrive.pipeline.errors import UserError
@@ -42,23 +42,29 @@ def tree_hashes(folder: Path) -> dict[str, str]:
     }
 
 
-def visible_files(root: Path) -> list[Path]:
-    """All files below `root`, through links too, but not hidden ones such as macOS's `._` copies."""
-    files, seen = [], set()
+def visible_folders(root: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each folder below `root` and its files, through links too, but not hidden ones such as macOS's `._` copies."""
+    seen = set()
     for folder, subfolders, names in os.walk(root, followlinks=True):
         if (real := os.path.realpath(folder)) in seen:
             subfolders.clear()
             continue
         seen.add(real)
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        files += [Path(folder, name) for name in sorted(names) if not name.startswith(".")]
-    return files
+        yield folder, [name for name in names if not name.startswith(".")]
+
+
+def visible_files(root: Path) -> list[Path]:
+    return [Path(folder, name) for folder, names in visible_folders(root) for name in sorted(names)]
 
 
 def file_stamps(files: Iterable[Path], root: Path) -> str:
     """Changes when a file does, without reading any: raw data runs to terabytes."""
     stamps = hashlib.sha256()
     for path in files:
-        status = path.stat() if path.exists() else path.lstat()
-        stamps.update(os.fsencode(f"{os.path.relpath(path, root)} {status.st_size} {status.st_mtime_ns}\n"))
+        try:
+            status = path.stat()
+        except OSError:  # it counts once it is there
+            continue
+        stamps.update(os.fsencode(f"{str(path).removeprefix(str(root))} {status.st_size} {status.st_mtime_ns}\n"))
     return stamps.hexdigest()[:16]

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict
 
 from codrive.pipeline.clips.video import RATE, decode_video, encode_video
 from codrive.pipeline.errors import UserError
+from codrive.pipeline.params.data import Split
 
 FORMAT_VERSION = 1
 VIEWS = ("left", "center", "right")
@@ -40,6 +41,8 @@ class Meta(BaseModel):
     width: int
     vehicles: tuple[str, ...]
     views: tuple[str, ...]
+    split: Split = "train"
+    still: bool = False
     description: str | None = None
     details: dict[str, Any] = {}
 

@@ -26,6 +26,8 @@ SCHEMA = pa.schema(
         "vehicles": pa.int32(),
         "views": pa.int32(),
         "posed": pa.bool_(),
+        "split": pa.string(),
+        "still": pa.bool_(),
         "description": pa.string(),
         "shard": pa.string(),
         "shard_hash": pa.string(),

@@ -2,6 +2,8 @@
 
 import io
 from collections.abc import Sequence
+from functools import partial
+from itertools import islice
 
 import av
 import numpy as np
@@ -11,38 +13,44 @@ from jaxtyping import UInt8
 RATE = 10
 # The scaler's default rounding darkens every frame by about one level.
 EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT | Interpolation.BITEXACT
+Planes = UInt8[np.ndarray, "one_and_a_half_heights width"]  # yuv420p, BT.709, limited range
 
 
 def encode_video(frames: UInt8[np.ndarray, "time height width 3"] | Sequence[np.ndarray], crf: int) -> bytes:
+    convert = partial(
+        VideoReformatter().reformat,
+        format="yuv420p",
+        dst_colorspace=Colorspace.ITU709,
+        dst_color_range=ColorRange.MPEG,
+        interpolation=EXACT,
+        threads=1,
+    )
+    pictures = (av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24") for pixels in frames)
+    return encode_planes([convert(picture).to_ndarray() for picture in pictures], crf)
+
+
+def encode_planes(frames: Sequence[Planes], crf: int) -> bytes:
     buffer = io.BytesIO()
     with av.open(buffer, "w", format="mp4", options={"fflags": "+bitexact"}) as container:
         stream = container.add_stream("libx264", rate=RATE, options={"crf": str(crf), "preset": "veryfast"})
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.height, stream.width = luma(frames[0]).shape
         stream.pix_fmt = "yuv420p"
         stream.codec_context.colorspace = Colorspace.ITU709
         stream.codec_context.color_range = ColorRange.MPEG
         stream.codec_context.thread_count = 1  # x264's bytes depend on its threads
-        converter = VideoReformatter()
-        for pixels in frames:
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
-            frame = converter.reformat(
-                frame,
-                format="yuv420p",
-                dst_colorspace=Colorspace.ITU709,
-                dst_color_range=ColorRange.MPEG,
-                interpolation=EXACT,
-                threads=1,
-            )
-            container.mux(stream.encode(frame))
+        for planes in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))
         container.mux(stream.encode())
     return buffer.getvalue()
 
 
-def decode_video(video: bytes) -> UInt8[np.ndarray, "time height width 3"]:
-    converter = VideoReformatter()
+def luma(planes: Planes) -> UInt8[np.ndarray, "height width"]:
+    return planes[: len(planes) * 2 // 3]
+
+
+def decode_video(video: bytes, only: Sequence[int] | None = None) -> UInt8[np.ndarray, "time height width 3"]:
+    convert = partial(VideoReformatter().reformat, format="rgb24", interpolation=EXACT, threads=1)
     with av.open(io.BytesIO(video), "r") as container:
         container.streams.video[0].codec_context.thread_count = 1
-        frames = container.decode(video=0)
-        return np.stack(
-            [converter.reformat(frame, format="rgb24", interpolation=EXACT, threads=1).to_ndarray() for frame in frames]
-        )
+        frames = enumerate(islice(container.decode(video=0), max(only) + 1 if only else None))
+        return np.stack([convert(frame).to_ndarray() for index, frame in frames if not only or index in only])

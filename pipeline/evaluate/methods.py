@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 
 import av
 import cv2
 import numpy as np
 
+from codrive.pipeline.clips.cropping import Crop, upright_size
+from codrive.pipeline.clips.footage import VIDEOS, Video, first_picture
 from codrive.pipeline.clips.format import Clip
-from codrive.pipeline.clips.recordings import VIDEOS, Crop, nearest_frames, video_frames
 from codrive.pipeline.clips.shards import MANIFEST, Row, read_clip, read_manifest
 from codrive.pipeline.clips.video import RATE
 from codrive.pipeline.errors import BadRecording, UserError
@@ -69,20 +69,21 @@ class Method:
     def _read(path: Path, case: Clip) -> list[np.ndarray]:
         meta, frames = case.meta, []
         try:
-            for _, frame in islice(nearest_frames(video_frames(path)), meta.frames):
-                picture = frame.load()
-                pixels = Crop.whole(picture)(picture)
-                aspect = pixels.shape[1] / pixels.shape[0] * frame.pixel_aspect / (meta.width / meta.height)
-                if not 1 / MOST_STRETCH < aspect < MOST_STRETCH:
-                    raise BadRecording(
-                        f"{picture.width}x{picture.height} is not the shape of {meta.width}x{meta.height}"
-                    )
-                frames.append(cv2.resize(pixels, (meta.width, meta.height), interpolation=cv2.INTER_AREA))
+            video, ticks = Video(path), np.arange(meta.frames) / RATE
+            times = video.times - video.times[0]
+            last_interval = min(np.diff(times, prepend=0)[-1], 1 / RATE)
+            if times[-1] + last_interval / 2 < ticks[-1] - 1e-6:
+                raise UserError(f"{path} ends after {times[-1]:.1f} s, and the case lasts {ticks[-1]:.1f} s.")
+            first = first_picture(video, [0])
+            width, height = upright_size(first)
+            aspect = width / height * video.pixel_aspect / (meta.width / meta.height)
+            if not 1 / MOST_STRETCH < aspect < MOST_STRETCH:
+                raise BadRecording(f"{width}x{height} is not the shape of {meta.width}x{meta.height}")
+            whole = Crop(first, (width, height))
+            for picture in video.read(np.searchsorted((times[:-1] + times[1:]) / 2 + 1e-9, ticks).tolist()):
+                if isinstance(picture, BadRecording):
+                    raise picture
+                frames.append(cv2.resize(whole(picture), (meta.width, meta.height), interpolation=cv2.INTER_AREA))
         except (BadRecording, av.FFmpegError) as error:
             raise UserError(f"{path}: {error}") from error
-        if len(frames) < meta.frames:
-            raise UserError(
-                f"{path} ends after {(len(frames) - 1) / RATE:.1f} s, "
-                f"and the case lasts {(meta.frames - 1) / RATE:.1f} s."
-            )
         return frames

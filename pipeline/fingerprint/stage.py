@@ -1,13 +1,26 @@
 """Runs every time, and writes one small file per stage's code, one for the maps and one for the raw sources."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from codrive.pipeline import layout
 from codrive.pipeline.code_hash import code_fingerprint
 from codrive.pipeline.errors import UserError
-from codrive.pipeline.files import file_hash, file_stamps, visible_files
+from codrive.pipeline.files import file_hash, file_stamps, visible_folders
 from codrive.pipeline.seeds import digest
 from codrive.pipeline.stages import Context, stage_names
+
+CROWDED = 10_000  # frames in one folder
+FRAMES = (".jpg", ".png", ".bin", ".pcd", ".gz")
+
+
+def _watched(root: Path) -> Iterator[Path]:
+    """Datasets have millions of frames, so a crowded folder stands for its own: it changes when one comes or goes."""
+    for folder, names in visible_folders(root):
+        others = [name for name in names if not name.endswith(FRAMES)]
+        if crowded := len(names) - len(others) > CROWDED:
+            yield Path(folder)
+        yield from (Path(folder, name) for name in sorted(others if crowded else names))
 
 
 def run(context: Context) -> None:
@@ -22,6 +35,6 @@ def run(context: Context) -> None:
             raise UserError(f"sources.{name}.root is {source.root}, which does not exist.")
         folder = source.root if source.root.is_dir() else source.root.parent
         # A single video's poses lie beside it.
-        files = visible_files(source.root) if source.root.is_dir() else [source.root, *sorted(folder.glob("*.txt"))]
+        files = _watched(source.root) if source.root.is_dir() else [source.root, *sorted(folder.glob("*.txt"))]
         stamps[name] = file_stamps(files, folder)
     (layout.FINGERPRINTS / "sources").write_text(digest(stamps))

@@ -8,13 +8,14 @@ from codrive.pipeline.code_hash import code_fingerprint
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.files import RESUME, require_empty
 from codrive.pipeline.ingest.sources import ingest
+from codrive.pipeline.params.data import KINDS
 from codrive.pipeline.params.files import command_params
 
 
 def ingest_folder(kind: str, root: Path, out: Path, overrides: Sequence[str]) -> int:
     """The source's own options, such as its stride, are overridden as `sources.KIND.stride`."""
-    if kind != "video":
-        raise UserError(f"there is no source '{kind}'. Sources: video.")
+    if kind not in KINDS:
+        raise UserError(f"there is no source '{kind}'. Sources: {', '.join(KINDS)}.")
     params = command_params([f"sources.{kind}.root=.", *overrides])
     require_empty(out)
     source = params.sources[kind].model_copy(update={"root": root})

@@ -1,125 +1,143 @@
-"""Cutting a recording into clips, holding one clip's frames at a time."""
+"""Cutting a scene into clips, holding one clip's frames at a time."""
 
-import re
-from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from pathlib import Path
 
-import cv2
+import av
 import numpy as np
-from scipy.spatial.distance import pdist
 
-from codrive.pipeline.clips.format import Calibration, Clip, Meta
-from codrive.pipeline.clips.recordings import Crop, Frame, at_clip_rate, image_frames, video_frames
-from codrive.pipeline.clips.video import RATE
+from codrive.pipeline.clips.cropping import Crop
+from codrive.pipeline.clips.findings import Findings, Kept, Rejection
+from codrive.pipeline.clips.footage import first_picture
+from codrive.pipeline.clips.format import VIEWS, Calibration, Clip, Meta, vehicle_names
+from codrive.pipeline.clips.video import RATE, Planes, encode_planes, luma
 from codrive.pipeline.errors import BadRecording
-from codrive.pipeline.ingest.kitti import read_times, read_track
-from codrive.pipeline.ingest.scenes import Recording, Track
-from codrive.pipeline.params.data import ClipSize, Source
-from codrive.pipeline.seeds import digest
+from codrive.pipeline.ingest import checks
+from codrive.pipeline.ingest.checks import Rejected
+from codrive.pipeline.ingest.scenes import Camera, Scene
+from codrive.pipeline.ingest.timing import Picks, unbroken_runs, windows
+from codrive.pipeline.params.data import ClipSize
 
-FASTEST = 70.0  # m/s
-
-
-def scene_id(source: str, recording: Recording) -> str:
-    """Safe as a file name and as a WebDataset key, and distinct for distinct recordings."""
-    readable = re.sub(r"[^A-Za-z0-9]+", "_", Path(recording.name).stem)[:40]
-    return f"{source}-{readable}-{digest(source, recording.name)[:10]}"
+HALF_PIXEL = np.array([[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]])  # datasets count from a pixel's centre, clips its corner
 
 
-def cut_clips(name: str, source: Source, recording: Recording, size: ClipSize) -> Iterator[Clip]:
-    track = read_track(recording)
+class Reel:
+    """One camera's frames at the clips' size. Each is decoded once, however many clips it is in."""
+
+    def __init__(self, camera: Camera, wanted: list[int], size: ClipSize) -> None:
+        footage = camera.footage
+
+        def crop(first: av.VideoFrame, shrunk: int) -> Crop:
+            lens = camera.intrinsics
+            lens = None if lens is None else np.diag([1 / shrunk, 1 / shrunk, 1]) @ (lens + HALF_PIXEL)
+            return Crop(first, (size.width, size.height), lens, footage.pixel_aspect, camera.distortion, "yuv420p")
+
+        self.crop = crop(whole := first_picture(footage, wanted), 1)
+        shrink = self.crop.spare
+        if shrink > 1 and (smaller := first_picture(footage, wanted, shrink)).width < whole.width:
+            self.crop = crop(smaller, shrink)
+        self.pictures = zip(wanted, footage.read(wanted, shrink), strict=True)
+        self.held: dict[int, Planes | BadRecording] = {}
+
+    def take(self, indices: list[int]) -> list[Planes]:
+        self.held = {index: frame for index, frame in self.held.items() if index >= indices[0]}
+        while indices[-1] not in self.held:
+            index, picture = next(self.pictures)
+            try:
+                if index >= indices[0]:
+                    self.held[index] = picture if isinstance(picture, BadRecording) else self.crop(picture)
+            except BadRecording as fault:
+                self.held[index] = fault
+        frames = [self.held[index] for index in indices]
+        for frame in frames:
+            if isinstance(frame, BadRecording):
+                raise Rejected("unreadable", str(frame))
+        return [frame for frame in frames if isinstance(frame, np.ndarray)]
+
+
+def cut_clips(
+    source: str, scene: Scene, size: ClipSize, fewest: int, stride: int, findings: Findings
+) -> Iterator[Clip]:
+    """What is kept and what is left out is noted in `findings`."""
+    rigs = scene.open()
+    views = tuple(view for view in VIEWS if view in rigs[0])
+    cameras, lead = [rig[view] for rig in rigs for view in views], len(views) // 2
+    clock = cameras[lead].times - cameras[lead].times[0]
+    runs = unbroken_runs([camera.times for camera in cameras], lead)
+    findings.gaps = max(len(runs) - 1, 0)
+    planned = [
+        picks
+        for run in runs
+        for picks in windows(run, size.frames, fewest, stride)
+        if clock[picks[0, lead]] < scene.starts_within - 0.5 / RATE
+    ]
+    if not planned:
+        raise Rejected(
+            "too short",
+            f"its longest unbroken stretch at {RATE} Hz is {max(map(len, runs), default=0)} frames, "
+            f"and a clip needs {min(fewest, size.frames)}. It has {len(clock)} frames in {clock[-1]:.1f} s",
+        )
+    wanted = np.unique(np.concatenate(planned), axis=0).T.tolist()
+    reels = [Reel(camera, indices, size) for camera, indices in zip(cameras, wanted, strict=True)]
     meta = Meta(
-        source=name,
-        scene=recording.name,
+        source=source,
+        scene=scene.name,
+        split=scene.split or "train",
         frames=size.frames,
         height=size.height,
         width=size.width,
-        vehicles=("a",),
-        views=("center",),
+        vehicles=vehicle_names(len(rigs)),
+        views=views,
+        details=scene.details | {"camera_height": scene.camera_height},
     )
-    frames = _with_one_pose_each(read_frames(recording, source.image_rate), track)
-    window: deque[tuple[int, float, np.ndarray]] = deque(maxlen=size.frames)
-    crop, unbroken, longest = None, 0, 0
-    for frame in at_clip_rate(frames):
-        if frame is None:
-            unbroken = 0
+    covered = -1
+    for picks in planned:
+        try:
+            clip = _clip(f"{scene.id(source)}-{picks[0, lead]:06d}", meta, picks, cameras, reels, size.crf)
+        except Rejected as rejection:
+            cause = f"{rejection} (in the clip from frame {picks[0, lead]})"
+            findings.rejected.append(Rejection(reason=rejection.reason, cause=cause))
             continue
-        picture = frame.load()
-        crop = crop or Crop.around(
-            picture, frame.pixel_aspect, track.intrinsics if track else None, (size.width, size.height)
-        )
-        window.append((frame.index, frame.time, crop(picture)))
-        unbroken += 1
-        longest = max(longest, unbroken)
-        if unbroken >= size.frames and (unbroken - size.frames) % (source.stride or size.frames) == 0:
-            indices, times, pixels = zip(*window, strict=True)
-            calibration = None
-            if track:
-                poses = _checked_motion(track.world_from_camera[list(indices)], indices[0])
-                _check_direction(poses, pixels)
-                calibration = Calibration(poses[:, None, None], crop.intrinsics(track.intrinsics)[None, None])
-            details = {"source_frames": indices, "source_times": [round(float(time), 6) for time in times]}
-            yield Clip.from_frames(
-                f"{scene_id(name, recording)}-{indices[0]:07d}",
-                meta.model_copy(update={"details": details}),
-                np.array(pixels)[None, None],
-                size.crf,
-                calibration,
-            )
-    if longest < size.frames:
-        raise BadRecording(
-            f"its longest unbroken stretch at {RATE} Hz is {longest} frames, and a clip needs {size.frames}"
-        )
+        findings.kept.append(_summary(clip, new_frames=int((picks[:, lead] > covered).sum())))
+        covered = picks[-1, lead]
+        yield clip
 
 
-def read_frames(recording: Recording, image_rate: float) -> Iterator[Frame]:
-    if recording.video:
-        return video_frames(recording.video)
-    times = read_times(recording.times) if recording.times else np.arange(len(recording.images)) / image_rate
-    if len(times) != len(recording.images):
-        raise BadRecording(f"there are {len(recording.images)} images but {len(times)} lines in {recording.times}")
-    return image_frames(recording.images, times.tolist())
+def _clip(id: str, meta: Meta, picks: Picks, cameras: Sequence[Camera], reels: Sequence[Reel], crf: int) -> Clip:
+    rig, columns = (len(meta.vehicles), len(meta.views)), picks.T.tolist()
+    times = [camera.times[own] for camera, own in zip(cameras, columns, strict=True)]
+    tracks = [
+        None if camera.world_from_camera is None else camera.world_from_camera[own]
+        for camera, own in zip(cameras, columns, strict=True)
+    ]
+    videos = [reel.take(own) for reel, own in zip(reels, columns, strict=True)]
+    greys = [[luma(frame) for frame in video] for video in videos]
+    middles = range(rig[1] // 2, len(cameras), rig[1])
+    calibration = None
+    if posed := [track for track in tracks if track is not None]:
+        poses = np.stack(posed, axis=1).reshape(-1, *rig, 4, 4)
+        for track, own_times in zip(posed, times, strict=True):
+            checks.check_motion(track, own_times)
+        for vehicle, middle in enumerate(middles):
+            checks.check_direction(poses[:, vehicle], greys[middle])
+        calibration = Calibration(poses, np.reshape([reel.crop.intrinsics for reel in reels], (*rig, 3, 3)))
+    small = [checks.thumbnails(video) for video in greys]
+    for evidence in zip(greys, small, tracks, strict=True):
+        checks.check_pictures(*evidence)
+    for middle in middles:
+        checks.check_continuity(small[middle])
+    changes = {
+        "frames": len(picks),
+        "still": all(checks.is_still(small[middle], tracks[middle]) for middle in middles),
+        "details": meta.details | {"source_times": dict(zip(meta.cameras, np.round(times, 6).tolist(), strict=True))},
+    }
+    encoded = {name: encode_planes(video, crf) for name, video in zip(meta.cameras, videos, strict=True)}
+    return Clip(id, meta.model_copy(update=changes), encoded, calibration)
 
 
-def _with_one_pose_each(frames: Iterator[Frame], track: Track | None) -> Iterator[Frame]:
-    count = 0
-    for count, frame in enumerate(frames, start=1):
-        if track is None or count <= len(track.world_from_camera):
-            yield frame
-    if track and count != len(track.world_from_camera):
-        raise BadRecording(f"it has {count} frames but {len(track.world_from_camera)} poses")
-
-
-def _checked_motion(world_from_camera: np.ndarray, first_frame: int) -> np.ndarray:
-    steps = np.diff(world_from_camera[:, :3, 3], axis=0)
-    speed = np.linalg.norm(steps, axis=1).max(initial=0) * RATE
-    if speed > FASTEST:
-        raise BadRecording(
-            f"after frame {first_frame} its poses move at {speed:.0f} m/s. They must be in metres, without jumps"
-        )
-    return world_from_camera
-
-
-def _check_direction(world_from_camera: np.ndarray, frames: Sequence[np.ndarray]) -> None:
-    """Inverted poses say that the car reverses, while its pictures stream outward as they do going forward."""
-    steps = np.diff(world_from_camera[:, :3, 3], axis=0)
-    ahead, travelled = (steps * world_from_camera[1:, :3, 2]).sum(), np.linalg.norm(steps, axis=1).sum()
-    if travelled < 2 or ahead > -0.5 * travelled:
-        return
-    greys = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in frames]
-    if sum(_growth(*pair) for pair in pairwise(greys)) > 0:
-        raise BadRecording(
-            "its poses move backward while its pictures move forward. They look inverted: they must map camera to world"
-        )
-
-
-def _growth(earlier: np.ndarray, later: np.ndarray) -> float:
-    """How much the picture's corners spread apart, which turning alone does not make them do."""
-    corners = cv2.goodFeaturesToTrack(earlier, 200, 0.01, 3)
-    if corners is None:
-        return 0.0
-    moved, found, _ = cv2.calcOpticalFlowPyrLK(earlier, later, corners, corners.copy(), winSize=(11, 11))
-    before, after = (points.reshape(-1, 2)[found.ravel() > 0] for points in (corners, moved))
-    return float(np.median(pdist(after) / pdist(before)) - 1) if len(before) > 2 else 0.0
+def _summary(clip: Clip, new_frames: int) -> Kept:
+    if clip.calibration is None or clip.meta.frames < 2:
+        return Kept(seconds=new_frames / RATE)
+    poses = clip.calibration.world_from_camera[:, 0, len(clip.meta.views) // 2]
+    yaw = np.unwrap(np.arctan2(poses[:, 1, 2], poses[:, 0, 2]))
+    speed = np.linalg.norm(checks.steps_of(poses), axis=1).mean() * RATE
+    return Kept(seconds=new_frames / RATE, speed=round(speed, 2), turn=round(np.degrees(yaw[-1] - yaw[0]), 1))

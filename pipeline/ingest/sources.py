@@ -1,33 +1,68 @@
-"""Whole sources to sets of clips, a recording at a time."""
+"""Whole sources to one set of clips, a scene at a time."""
 
-import json
 import shutil
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import av
+import cv2
 
+from codrive.pipeline.clips.findings import FINDINGS, Findings, Rejection, read_findings
 from codrive.pipeline.clips.shards import merge_sets, write_shard
 from codrive.pipeline.errors import BadRecording, UserError
-from codrive.pipeline.ingest.cutting import cut_clips, scene_id
-from codrive.pipeline.ingest.scenes import Recording
-from codrive.pipeline.ingest.video_source import find_recordings
+from codrive.pipeline.ingest.checks import FAULTS
+from codrive.pipeline.ingest.cutting import cut_clips
+from codrive.pipeline.ingest.readers import covla, logs, nuscenes, opendv, openmars, pandaset, video, waymo
+from codrive.pipeline.ingest.scenes import Scene
 from codrive.pipeline.params.data import ClipSize, Source
 from codrive.pipeline.progress import say
-from codrive.pipeline.seeds import digest
+from codrive.pipeline.seeds import digest, random_stream
 from codrive.pipeline.units import Crew, run_units
 
-REASON = "reason.txt"
-SHOWN = 10  # rejections; rejected.json has all of them
+READERS: dict[str, Callable[[Source, ClipSize], Iterable[Scene]]] = {
+    "video": video.scenes,
+    "logs": logs.scenes,
+    "nuscenes": nuscenes.scenes,
+    "waymo": waymo.scenes,
+    "pandaset": pandaset.scenes,
+    "opendv": opendv.scenes,
+    "covla": covla.scenes,
+    "openmars": openmars.scenes,
+}
+SHOWN = 5  # causes; the findings have all of them
+
+
+def find_scenes(source: Source, size: ClipSize) -> list[Scene]:
+    """The source's scenes in the wanted splits, each with its split."""
+    if not source.root.exists():
+        raise UserError(f"{source.root} does not exist.")
+    try:
+        scenes = list(READERS[source.kind](source.model_copy(update={"root": source.root.absolute()}), size))
+    except BadRecording as error:
+        raise UserError(f"{error}.") from error
+    # By a hash of the name, so that adding scenes moves no other.
+    held_out = [random_stream("split", scene.group or scene.name).random() < source.val_share for scene in scenes]
+    leaves_some = not all(held_out) or source.val_share == 1
+    scenes = [
+        scene if scene.split else scene.model_copy(update={"split": "val" if held and leaves_some else "train"})
+        for scene, held in zip(scenes, held_out, strict=True)
+    ]
+    if not (wanted := [scene for scene in scenes if scene.split in source.splits]):
+        found = ", ".join(sorted({str(scene.split) for scene in scenes}))
+        raise UserError(f"{source.root} has no scene in {', '.join(source.splits)}. It has: {found}.")
+    return wanted
 
 
 @dataclass(frozen=True)
 class Job:
-    name: str
-    source: Source
-    recording: Recording
+    source: str
+    scene: Scene
+    fewest: int
+    stride: int
 
 
 @dataclass(frozen=True)
@@ -35,34 +70,56 @@ class Cutter:
     size: ClipSize
 
     def __call__(self, job: Job, folder: Path) -> None:
-        shard = scene_id(job.name, job.recording)
+        cv2.setNumThreads(1)  # there is a worker for each core
+        shard, findings = job.scene.id(job.source), Findings(source=job.source, scene=job.scene.name)
         try:
-            write_shard(folder, shard, cut_clips(job.name, job.source, job.recording, self.size))
+            write_shard(folder, shard, cut_clips(job.source, job.scene, self.size, job.fewest, job.stride, findings))
         except (BadRecording, av.FFmpegError) as error:
             write_shard(folder, shard, [])
-            reason = f"it cannot be decoded: {error.strerror}" if isinstance(error, av.FFmpegError) else str(error)
-            (folder / REASON).write_text(reason, errors="replace")
+            cause = f"it cannot be decoded: {error.strerror}" if isinstance(error, av.FFmpegError) else str(error)
+            findings.kept, findings.rejected = (
+                [],
+                [Rejection(reason=getattr(error, "reason", "unreadable"), cause=cause)],
+            )
+        (folder / FINDINGS).write_bytes(findings.model_dump_json().encode() + b"\n")
 
 
 def ingest(sources: Mapping[str, Source], size: ClipSize, out: Path, store: Path, code: str, workers: int) -> int:
-    """Write one set of clips from all the sources, with `rejected.json`, and return how many clips it has."""
+    """Write one set of clips from all the sources, with its findings, and return how many clips it has."""
     jobs = {
-        scene_id(name, recording): Job(name, source, recording)
+        scene.id(name): Job(name, scene, source.min_frames, source.stride or size.frames)
         for name, source in sorted(sources.items())
-        for recording in find_recordings(source.root)
+        for scene in find_scenes(source, size)
     }
-    folders = run_units("Cutting recordings", jobs, partial(Cutter, size), store, digest(code, size), Crew(workers))
-    rejected: dict[str, dict[str, str]] = {name: {} for name in sorted(sources)}
-    for key, job in jobs.items():
-        if (folders[key] / REASON).exists():
-            rejected[job.name][job.recording.name] = (folders[key] / REASON).read_text()
-            shutil.rmtree(folders.pop(key))  # the cause may be mended without the file changing
-    for name, reasons in rejected.items():
-        lines = [f"{recording}: {reason}" for recording, reason in list(reasons.items())[:SHOWN]]
-        if len(reasons) == sum(job.name == name for job in jobs.values()):
-            raise UserError("\n".join([f"{sources[name].root} gives no clips.", *lines]))
-        if reasons:
-            say("\n  ".join([f"{name}: {len(reasons)} recordings left out (see {out / 'rejected.json'})", *lines]))
-    count = merge_sets(folders.values(), out)
-    (out / "rejected.json").write_text(json.dumps(rejected, indent=1))
-    return count
+    folders = run_units("Cutting scenes", jobs, partial(Cutter, size), store, digest(code, size), Crew(workers))
+    findings = {folder: next(read_findings(folder)) for folder in folders.values()}
+    try:
+        for name, source in sorted(sources.items()):
+            _judge(name, source, [scene for scene in findings.values() if scene.source == name])
+        out.mkdir(parents=True, exist_ok=True)
+        (out / FINDINGS).write_bytes(b"".join((folder / FINDINGS).read_bytes() for folder in findings))
+        return merge_sets(findings, out)
+    finally:
+        for folder, scene in findings.items():
+            if not scene.kept:  # the cause may be mended without the file changing
+                shutil.rmtree(folder)
+
+
+def _judge(name: str, source: Source, scenes: Sequence[Findings]) -> None:
+    rejected = [(scene.scene, rejection) for scene in scenes for rejection in scene.rejected]
+    rejected.sort(key=lambda pair: (pair[1].reason not in FAULTS, pair[1].reason == opendv.ABSENT))
+    causes = [f"{scene}: {rejection.cause}" for scene, rejection in rejected[:SHOWN]]
+    if not any(scene.kept for scene in scenes):
+        raise UserError("\n".join([f"{source.root} gives no clips.", *causes]))
+    present = [scene for scene in scenes if scene.kept or scene.rejected[0].reason != opendv.ABSENT]
+    lost = fmean(
+        sum(rejection.reason in FAULTS for rejection in scene.rejected) / (len(scene.kept) + len(scene.rejected))
+        for scene in present
+    )
+    if lost > source.max_bad_share:
+        advice = f"Mend them, or raise sources.{name}.max_bad_share ({source.max_bad_share:g})."
+        raise UserError(
+            "\n".join([f"{lost:.0%} of {source.root} is lost to damaged or missing files.", *causes, advice])
+        )
+    if counts := Counter(rejection.reason for _, rejection in rejected):
+        say("\n  ".join([f"{name}: left out " + ", ".join(f"{n} {reason}" for reason, n in counts.items()), *causes]))

@@ -1,14 +1,17 @@
 """Parameters of clips, real sources, captions and encoders."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, Field
 
-from codrive.pipeline.params.base import Count, Group, Positive
+from codrive.pipeline.params.base import Count, Group, Positive, Share
 
 MAX_SIDE = 8192
 MAX_FRAMES = 1001
+Kind = Literal["video", "logs", "nuscenes", "waymo", "pandaset", "opendv", "covla", "openmars"]
+KINDS: tuple[str, ...] = get_args(Kind)
+Split = Literal["train", "val", "test"]
 
 
 def _causal_length(frames: int) -> int:
@@ -29,17 +32,35 @@ class ClipSize(Group):
 
 
 class Source(Group):
-    kind: Literal["video"] = "video"
+    kind: Kind = "video"  # a source that is named after a kind is of that kind
     root: Annotated[Path, AfterValidator(Path.expanduser)]
     stride: Count | None = None  # frames between the starts of clips; by default they do not overlap
+    min_frames: Length = 61  # a stretch too short for clips.frames still gives a clip, down to this length
+    splits: tuple[Split, ...] = ("train", "val", "test")
+    val_share: Share = 0.05  # of the scenes, where a dataset has no splits of its own
+    max_bad_share: Share = 0.25
     image_rate: Positive = 10.0  # of image folders that have no times.txt
+    mini: bool = False  # only OpenDV's small subset
 
 
 class Caption(Group):
+    backend: Literal["local", "vllm"]
     model: str
     prompt: Annotated[str, Field(min_length=1)]
     frames: Count
     max_tokens: Count
+    max_failed_share: Share
+
+
+class Vllm(Group):
+    urls: tuple[Annotated[str, Field(pattern=r"^https?://[^@\s]+$")], ...]
+    environment: Annotated[Path, AfterValidator(Path.expanduser)]
+    arguments: tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...]
+    gpus_per_server: Count
+    first_port: Annotated[int, Field(ge=1024, le=60000)]
+    requests: Count
+    timeout: Positive
+    startup_timeout: Positive
 
 
 class Encoders(Group):

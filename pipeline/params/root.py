@@ -1,11 +1,11 @@
 """The whole of params.yaml, and the rules that span its groups."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, StringConstraints, model_validator
 
 from codrive.pipeline.params.base import Count, Group, Natural, Positive
-from codrive.pipeline.params.data import Caption, ClipSize, Encoders, Source
+from codrive.pipeline.params.data import KINDS, Caption, ClipSize, Encoders, Source, Vllm
 from codrive.pipeline.params.evaluation import Baseline, Cases, Evaluate, Perception
 from codrive.pipeline.params.simulation import Carla, Simulate
 from codrive.pipeline.params.training import Generate, Model, Sampler, Train
@@ -22,11 +22,21 @@ class Runtime(Group):
     checkpoint_minutes: Positive
     collection: str | None
     carla: Carla
+    vllm: Vllm
+
+
+def _kinds_from_names(sources: Any) -> Any:
+    if not isinstance(sources, dict):
+        return sources or {}
+    return {
+        name: {"kind": name.lower(), **source} if str(name).lower() in KINDS and isinstance(source, dict) else source
+        for name, source in sources.items()
+    }
 
 
 class Params(Group):
     runtime: Runtime
-    sources: Annotated[dict[SourceName, Source], BeforeValidator(lambda sources: sources or {})]
+    sources: Annotated[dict[SourceName, Source], BeforeValidator(_kinds_from_names)]
     clips: ClipSize
     simulate: Simulate
     caption: Caption

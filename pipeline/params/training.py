@@ -48,6 +48,7 @@ class Recipe(Group):
     warmup_steps: Natural
     clip_norm: Positive
     caption_dropout: Share
+    max_still_share: Share
     shift: Positive
 
 

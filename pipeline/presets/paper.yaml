@@ -14,6 +14,15 @@ simulate:
     lane_changes: false
     background: {vehicles: 30, pedestrians: 20, near_share: 0.6, corridor: 4, min_visible: 1}
     filters: {min_distance: 8, leader_must_see: true}
+caption:
+  backend: vllm
+  model: Qwen/Qwen3-VL-30B-A3B-Instruct
+  prompt: >-
+    These are frames from a car's front camera. In two or three sentences, describe the place, the road, the buildings
+    and vegetation, the other road users, the weather and the light. Do not say how the car or the camera moves.
+  frames: 4
+  max_tokens: 160
+  max_failed_share: 0.02
 model: {reprojection: false}
 cases: {frames: 61, simulated: 100, real: 100}
 evaluate:

@@ -1,19 +1,19 @@
-"""Writes reports/index.html, which opens from disk."""
+"""Writes reports/index.html or reports/data.html, which open from disk."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 import pyarrow.parquet as pq
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from codrive.pipeline import layout
 from codrive.pipeline.clips.shards import read_clip, read_manifest
 from codrive.pipeline.clips.video import encode_video
 from codrive.pipeline.progress import say
+from codrive.pipeline.report.data import write_data_report
 from codrive.pipeline.report.figures import plot_losses, plot_trajectories, tiled
+from codrive.pipeline.report.pages import write_page
 from codrive.pipeline.stages import Context
 
 SHOWN_CASES = 12  # the first ones, whatever their scores
@@ -22,6 +22,9 @@ ASSETS = layout.REPORTS / "assets"
 
 
 def run(context: Context) -> None:
+    if context.item == "data":
+        write_data_report(layout.REAL_CLIPS, layout.REPORTS / "data.html")
+        return
     ASSETS.mkdir(parents=True, exist_ok=True)
     logs = [folder for folder in sorted(layout.LOGS.iterdir()) if folder.is_dir()]
     files = {folder.name: folder / "plots/metrics/loss.tsv" for folder in logs}
@@ -29,8 +32,9 @@ def run(context: Context) -> None:
         {name: np.loadtxt(path, skiprows=1, ndmin=2) for name, path in files.items() if path.exists()},
         ASSETS / "losses.png",
     )
-    templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined)
-    page = templates.get_template("page.html.jinja").render(
+    write_page(
+        "page.html.jinja",
+        layout.REPORTS / "index.html",
         metrics=json.loads(layout.METRICS.read_text()),
         summary=json.loads((layout.SCORES / "summary.json").read_text()),
         model=json.loads((layout.MODEL / "transformer/config.json").read_text()),
@@ -39,7 +43,6 @@ def run(context: Context) -> None:
         cases=_cases(),
         captions=pq.read_table(layout.CAPTIONS).slice(0, SHOWN_CAPTIONS).to_pylist(),
     )
-    (layout.REPORTS / "index.html").write_text(page, encoding="utf-8")
     say(f"Open {(layout.REPORTS / 'index.html').absolute()}")
 
 

@@ -1,6 +1,5 @@
 """A scene file, turned into what the pipeline takes."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,13 +10,15 @@ import av
 import numpy as np
 from jaxtyping import UInt8
 
+from codrive.pipeline.clips.cropping import Crop
+from codrive.pipeline.clips.footage import read_image
 from codrive.pipeline.clips.format import VIEWS, Calibration, vehicle_names
-from codrive.pipeline.clips.recordings import Crop, read_image
 from codrive.pipeline.clips.shards import read_clip, read_manifest
 from codrive.pipeline.clips.video import RATE
 from codrive.pipeline.errors import BadRecording, UserError
 from codrive.pipeline.params.files import checked, read_yaml
 from codrive.pipeline.params.simulation import Rig
+from codrive.pipeline.prompts import without_motion
 from codrive.pipeline.scenes import paths
 from codrive.pipeline.scenes.spec import RIGS, FromClip, SceneFile, SceneRig, Vehicle
 from codrive.pipeline.simulate import rig as mounting
@@ -26,11 +27,6 @@ if TYPE_CHECKING:
     from codrive.models.cameras import Cameras
 
 SPEED = 7.0  # m/s, where neither the file nor a clip gives one
-MOTION = re.compile(
-    r"\b(turn|driv|mov|travel|head(s|ing)|approach|pass|overtak|merg|follow|stop|slow|brak|accelerat|revers|speed|cross(es)?\b"
-    r"|straight|chang(es|ing) lanes?)",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -85,12 +81,6 @@ def load_scene(file: Path | str, height: int, width: int) -> Scene:
     return Scene(
         np.array([rig.images for rig in rigs.values()]), calibration, prompt if spec.prompt is None else spec.prompt
     )
-
-
-def without_motion(text: str) -> str:
-    """The text without the clauses that say how something drives."""
-    clauses = re.split(r"(?<=[.,;])\s+", text)
-    return " ".join(clause for clause in clauses if not MOTION.search(clause)).rstrip(",;")
 
 
 def vehicle_poses(world_from_camera: np.ndarray) -> paths.Poses:
@@ -187,7 +177,5 @@ def _from_images(spec: SceneFile, folder: Path, size: tuple[int, int]) -> dict[s
 def _cropped(
     pictures: list[av.VideoFrame], lenses: list[np.ndarray], size: tuple[int, int]
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    crops = [
-        (Crop.around(picture, 1.0, lens, size), picture, lens) for picture, lens in zip(pictures, lenses, strict=True)
-    ]
-    return [crop(picture) for crop, picture, _ in crops], [crop.intrinsics(lens) for crop, _, lens in crops]
+    crops = [Crop(picture, size, lens) for picture, lens in zip(pictures, lenses, strict=True)]
+    return [crop(picture) for crop, picture in zip(crops, pictures, strict=True)], [crop.intrinsics for crop in crops]

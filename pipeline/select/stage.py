@@ -1,6 +1,7 @@
 """Writes each training stage's clips and model options, so that a stage reruns only when its own inputs change."""
 
 import json
+import math
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ from codrive.pipeline.clips.shards import read_manifest
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.params.root import REAL, SIMULATED, Params
 from codrive.pipeline.params.training import Stage, Task
+from codrive.pipeline.seeds import digest
 from codrive.pipeline.stages import Context
 
 
@@ -21,7 +23,8 @@ def run(context: Context) -> None:
         manifest = read_manifest(layout.LATENTS / folder)
         paths = pc.binary_join_element_wise(folder, manifest["shard"], "/")
         tables.append(manifest.drop_columns(["shard", "description"]).append_column("shard", paths))
-    clips = pa.concat_tables(tables).combine_chunks()
+    clips = pa.concat_tables(tables).filter(pc.field("split") == "train")
+    clips = with_few_still(clips, context.params.train.recipe.max_still_share).combine_chunks()
     benchmark_scenes = set(read_manifest(layout.BENCHMARK)["scene"].to_pylist())
     so_far: list[Stage] = []
     layout.SELECTIONS.mkdir(parents=True, exist_ok=True)
@@ -34,6 +37,16 @@ def run(context: Context) -> None:
         pq.write_table(chosen, layout.SELECTIONS / f"{name}.parquet")
         so_far.append(stage)
         (layout.SELECTIONS / f"{name}.json").write_text(json.dumps(model_for(so_far, context.params), indent=1))
+
+
+def with_few_still(clips: pa.Table, share: float) -> pa.Table:
+    """Leave out standing clips until they are at most `share` of each source, rounded up to a whole clip."""
+    surplus: list[str] = []
+    for source in clips["source"].unique().to_pylist() if share < 1 else []:
+        own = clips.filter(pc.field("source") == source)
+        still = sorted(own.filter(pc.field("still"))["id"].to_pylist(), key=digest)
+        surplus += still[math.ceil((len(own) - len(still)) * share / (1 - share)) :]
+    return clips.filter(~pc.field("id").isin(pa.array(surplus, pa.string())))
 
 
 def model_for(stages: list[Stage], params: Params) -> dict[str, Any]:

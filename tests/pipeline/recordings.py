@@ -6,11 +6,20 @@ import numpy as np
 
 
 def write_video(
-    path, frames, rate=10, times=None, rotation=0, pix_fmt="yuv420p", codec="libx264", aspect=None, full_range=False
+    path,
+    frames,
+    rate=10,
+    times=None,
+    rotation=0,
+    pix_fmt="yuv420p",
+    codec="libx264",
+    aspect=None,
+    full_range=False,
+    key_every=250,
 ):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w") as container:
-        stream = container.add_stream(codec, rate=rate, options={"crf": "2"} if codec == "libx264" else {})
+        stream = container.add_stream(codec, rate=rate, options={"crf": "2", "g": str(key_every)})
         stream.height, stream.width = frames[0].shape[:2]
         stream.pix_fmt = pix_fmt
         if rotation:

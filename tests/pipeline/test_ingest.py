@@ -1,4 +1,3 @@
-import json
 import subprocess
 from fractions import Fraction
 
@@ -6,25 +5,12 @@ import cv2
 import numpy as np
 import pytest
 
-from codrive.pipeline.clips.shards import read_clips
+from codrive.pipeline.clips.findings import read_findings
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.files import tree_hashes
-from codrive.pipeline.ingest.command import ingest_folder
 from tests.pipeline.recordings import numbered_frames, write_kitti, write_video
 
 STREET = [(x, y, 20.0) for x in (-3, 0, 3) for y in (-2, 2)]
-
-
-@pytest.fixture
-def ingest(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def ingest(root, *overrides, out="out"):
-        sizes = ["clips={frames: 9, height: 48, width: 80, crf: 2}", "runtime.workers=1"]
-        ingest_folder("video", root, tmp_path / out, [*sizes, *overrides])
-        return list(read_clips(tmp_path / out))
-
-    return ingest
 
 
 def frame_numbers(clip):
@@ -134,7 +120,7 @@ def test_a_bad_file_costs_only_its_own_clips(tmp_path, ingest):
     (tmp_path / "in/._good.mp4").write_bytes(b"a resource fork")
     before = tree_hashes(tmp_path / "in")
     assert len({clip.id for clip in ingest(tmp_path / "in")}) == 2
-    reasons = json.loads((tmp_path / "out/rejected.json").read_text())["video"]
+    reasons = {each.scene: each.rejected[0].cause for each in read_findings(tmp_path / "out") if each.rejected}
     assert set(reasons) == {"broken.mp4", "short.mp4"}
     assert "4 frames" in reasons["short.mp4"]
     assert tree_hashes(tmp_path / "in") == before

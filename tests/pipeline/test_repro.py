@@ -81,7 +81,10 @@ def test_ray_workers_simulate_the_same_bytes(workspace, finished):
 def check_sources_come_and_go(workspace, unposed, posed):
     model = tree_hashes(workspace.root / "outputs/model")
     workspace.set(f"sources.dashcam.root={unposed}", f"sources.kitti.root={posed}", "train.stage1.steps=12")
-    assert workspace.repro() == {"ingest", "caption", "cases", "encode_real", "select"} | TRAINING | AFTER_TRAINING
+    assert (
+        workspace.repro()
+        == {"ingest", "data_report", "caption", "cases", "encode_real", "select"} | TRAINING | AFTER_TRAINING
+    )
     captions = pq.read_table("data/captions.parquet").to_pylist()
     assert {row["id"].split("-")[0] for row in captions} == {"dashcam", "kitti"}
     assert all(len(row["caption"].split()) >= 3 for row in captions)

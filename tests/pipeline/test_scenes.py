@@ -1,7 +1,3 @@
-import json
-import subprocess
-import sys
-import venv
 from pathlib import Path
 
 import cv2
@@ -10,13 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.devkit import run_with_devkit
 from codrive.pipeline.clips.shards import read_clips
 from codrive.pipeline.clips.video import decode_video
 from codrive.pipeline.errors import UserError
+from codrive.pipeline.prompts import without_motion
 from codrive.pipeline.scenes import load_scene
 from codrive.pipeline.scenes.nuscenes import export_nuscenes
 from codrive.pipeline.scenes.paths import from_manoeuvres
-from codrive.pipeline.scenes.scene import vehicle_poses, without_motion
+from codrive.pipeline.scenes.scene import vehicle_poses
 
 IMAGES = "images: {left: l.png, center: c.png, right: r.png}"
 
@@ -158,13 +156,10 @@ print(json.dumps({"scenes": len(data.scene), "path": path, "centre": box.center.
 
 
 @pytest.mark.slow
-def test_nuscenes_devkit_opens_an_exported_scene(workspace, tmp_path):
+def test_nuscenes_devkit_opens_an_exported_scene(workspace):
     _, generated = change_one_path(workspace)
     export_nuscenes(Path("out"), Path("exported"), 1.65)
-    venv.create(tmp_path / "devkit", with_pip=True)  # it needs NumPy 1
-    python = tmp_path / "devkit/bin" / Path(sys.executable).name
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "nuscenes-devkit==1.2.0"], check=True)
-    found = json.loads(workspace.run(python, "-c", READ_WITH_DEVKIT, "exported"))
+    found = run_with_devkit(READ_WITH_DEVKIT, Path("exported"))
     cameras = generated.calibration.world_from_camera[-1]
     other = cameras[1, :, :, 3].mean(axis=0) - [0, 0, 0.85, 0]
     assert found["scenes"] == 2

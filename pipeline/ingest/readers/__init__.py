@@ -1,0 +1,1 @@
+"""A reader describes a dataset's scenes: frames, times, calibration and poses. Nothing else is particular to one."""

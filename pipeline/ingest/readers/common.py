@@ -1,0 +1,38 @@
+"""What several readers need."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from codrive.pipeline.clips.footage import IMAGES
+from codrive.pipeline.errors import BadRecording
+
+Kind = TypeVar("Kind")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise BadRecording(f"{path} is missing") from error
+    except (OSError, ValueError, RecursionError, msgspec.MsgspecError) as error:
+        raise BadRecording(f"{path} cannot be read: {error}") from error
+
+
+def read_json(path: Path, kind: type[Kind]) -> Kind:
+    with reading(path):
+        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=kind, strict=False)
+
+
+def numbered_images(files: Iterable[Path]) -> list[Path]:
+    """The images among the files, with 2.png before 10.png."""
+
+    def order(path: Path) -> list[str | int]:
+        return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path.name.lower()))]
+
+    return sorted((path for path in files if path.suffix.lower() in IMAGES), key=order)

@@ -1,0 +1,74 @@
+"""PandaSet: ROOT/SEQUENCE/camera/NAME/ holds the images, with their own poses and times."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from codrive.pipeline.clips.footage import Images
+from codrive.pipeline.errors import BadRecording, UserError
+from codrive.pipeline.files import file_stamps, visible_files
+from codrive.pipeline.ingest.readers.common import read_json
+from codrive.pipeline.ingest.scenes import Camera, Rig, Scene, from_quaternions, pinhole
+from codrive.pipeline.params.data import ClipSize, Source
+
+FOLDERS = {"left": "front_left_camera", "center": "front_camera", "right": "front_right_camera"}
+
+
+class Lens(Struct):
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+
+
+class Position(Struct):
+    x: float
+    y: float
+    z: float
+
+
+class Heading(Position):
+    w: float
+
+
+class Pose(Struct):
+    position: Position
+    heading: Heading
+
+
+def scenes(source: Source, _: ClipSize) -> Iterator[Scene]:
+    found = [path for depth in range(3) for path in sorted(source.root.glob("*/" * depth + "camera/front_camera"))]
+    if not found:
+        raise UserError(f"{source.root} is not a PandaSet root: it has no SEQUENCE/camera/front_camera.")
+    for cameras in (path.parent for path in found):
+        folders = {view: cameras / name for view, name in FOLDERS.items()}
+        if not (folders["left"].exists() or folders["right"].exists()):
+            folders = {"center": folders["center"]}
+        yield Scene(
+            name=cameras.parent.name,
+            stamp=file_stamps((file for folder in folders.values() for file in visible_files(folder)), cameras),
+            open=partial(_open, folders),
+            camera_height=1.81,
+        )
+
+
+def _open(folders: Mapping[str, Path]) -> list[Rig]:
+    return [{view: _camera(folder) for view, folder in folders.items()}]
+
+
+def _camera(folder: Path) -> Camera:
+    if not (poses := read_json(folder / "poses.json", list[Pose])):
+        raise BadRecording(f"{folder / 'poses.json'} is empty")
+    return Camera(
+        Images([folder / f"{index:02d}.jpg" for index in range(len(poses))]),
+        np.array(read_json(folder / "timestamps.json", list[float])),
+        # These are the camera's own poses already.
+        from_quaternions(
+            [np.roll(astuple(pose.heading), 1) for pose in poses], [astuple(pose.position) for pose in poses]
+        ),
+        pinhole(*astuple(read_json(folder / "intrinsics.json", Lens))),
+    )
