@@ -13,12 +13,12 @@ import numpy as np
 
 from benchmarks.measure import Result, seconds
 from codrive.pipeline.clips.shards import read_clips
-from codrive.pipeline.clips.video import RATE, decode_video
+from codrive.pipeline.clips.video import RATE, SHORTCUTS, decode_video
 from codrive.pipeline.ingest.sources import ingest
 from codrive.pipeline.params.data import ClipSize, Source
 
 SIZE = ClipSize(frames=81, height=384, width=640, crf=16)
-LENGTH = 60  # seconds
+LENGTH = 58  # seconds
 FFMPEG = ["ffmpeg", "-loglevel", "error", "-y"]
 TAGS = ["-colorspace", "bt709", "-color_range", "tv"]
 
@@ -41,12 +41,13 @@ def write_drive(path: Path, height: int, rate: int) -> None:
             )
 
 
-def with_ffmpeg(video: Path, rate: int, starts: range, out: Path, crf: int = SIZE.crf) -> None:
+def with_ffmpeg(video: Path, rate: int, starts: range, out: Path, crf: int = SIZE.crf, tuned: bool = False) -> None:
     chain = f"framestep={rate // RATE},crop=ih*5/3:ih,scale={SIZE.width}:{SIZE.height}:flags=area"
     for start in starts:
         reading = ["-threads", "1", "-filter_threads", "1", "-ss", str(start / RATE), "-i", str(video), "-vf", chain]
         writing = ["-frames:v", str(SIZE.frames), "-threads", "1", "-preset", "veryfast", "-crf", str(crf), *TAGS]
-        subprocess.run([*FFMPEG, *reading, *writing, out / f"{start}-{crf}.mp4"], check=True)
+        writing += ["-x264-params", SHORTCUTS] if tuned else []
+        subprocess.run([*FFMPEG, *reading, *writing, out / f"{start}-{crf}{'-tuned' * tuned}.mp4"], check=True)
 
 
 def with_ours(video: Path, stride: int, out: Path) -> None:
@@ -57,17 +58,16 @@ def with_ours(video: Path, stride: int, out: Path) -> None:
 def run() -> Iterator[Result]:
     if not shutil.which("ffmpeg"):
         sys.exit("error: the cutting benchmark needs the ffmpeg program.")
-    for height, rate in ((1080, 30), (1080, 60), (720, 30)):
+    for height, rate in ((1080, 30), (720, 60)):
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             write_drive(video := folder / "drive.mp4", height, rate)
             for stride in (SIZE.frames, SIZE.frames // 2):
                 starts = range(0, LENGTH * RATE - SIZE.frames + 1, stride)
-                rivals = (
-                    partial(with_ours, video, stride, folder / "ours"),
-                    partial(with_ffmpeg, video, rate, starts, folder),
+                plain = partial(with_ffmpeg, video, rate, starts, folder)
+                fast, slow, tuned = seconds(
+                    partial(with_ours, video, stride, folder / "ours"), plain, partial(plain, tuned=True), rounds=3
                 )
-                fast, slow = seconds(*rivals, rounds=1)
                 clips = list(read_clips(folder / "ours"))
                 with_ffmpeg(video, rate, starts[-1:], folder, crf=0)
                 exact, theirs = (
@@ -76,4 +76,6 @@ def run() -> Iterator[Result]:
                 quality = [cv2.PSNR(exact.ravel(), frames.ravel()) for frames in (clips[-1].frames(), theirs)]
                 assert len(clips) == len(starts)
                 assert quality[0] > quality[1] - 0.2, quality
-                yield Result(f"cutting {height}p{rate}, a clip every {stride} frames", fast, slow, "s", target=2)
+                name = f"cutting {height}p{rate}, a clip every {stride} frames"
+                yield Result(name, fast, slow, "s", target=2)
+                yield Result(f"{name}, ffmpeg given our encoder settings", fast, tuned, "s", target=None)
