@@ -51,25 +51,45 @@ stages:
     cmd: codrive stage fit encoders
     meta: {resource: models}
     deps: [.codrive/fingerprints/fit, data/clips/simulated/pairs, data/clips/simulated/stand_in]
-    params: [encoders, model.reprojection]
+    params: [encoders, model.pretrained, model.reprojection]
     outs: [outputs/encoders]
 
   encode_simulated:
     cmd: codrive stage encode simulated
     meta: {resource: models}
     deps: [.codrive/fingerprints/encode, outputs/encoders, data/clips/simulated/pairs, data/clips/simulated/stand_in]
+    params: [cache]
     outs: [data/latents/simulated]
 
   encode_real:
     cmd: codrive stage encode real
     meta: {resource: models}
     deps: [.codrive/fingerprints/encode, outputs/encoders, data/clips/real, data/captions.parquet]
+    params: [cache]
     outs: [data/latents/real]
 
   select:
     cmd: codrive stage select
-    deps: [.codrive/fingerprints/select, data/latents/simulated, data/latents/real, data/benchmark]
-    params: [model, encoders.latent_scale, cases.real_sources, train.recipe.max_still_share, train.stage1, train.stage2, train.stage3, train.stage4, train.stage5]
+    deps:
+      - .codrive/fingerprints/select
+      - data/clips/simulated/pairs
+      - data/clips/simulated/stand_in
+      - data/clips/real
+      - data/captions.parquet
+      - data/latents/simulated
+      - data/latents/real
+      - data/benchmark
+    params:
+      - model
+      - encoders.latent_scale
+      - cases.real_sources
+      - train.recipe.max_still_share
+      - train.recipe.validation_clips
+      - train.stage1
+      - train.stage2
+      - train.stage3
+      - train.stage4
+      - train.stage5
     outs: [data/selections]
 
   train:

@@ -6,7 +6,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-CASES = ("denoiser", "planner", "nuscenes", "cutting")
+CASES = ("denoiser", "training", "planner", "nuscenes", "cutting")
 REPORT = Path("reports/speed.json")
 
 

@@ -6,24 +6,11 @@ from functools import partial
 import torch
 from diffusers import HunyuanVideo15Transformer3DModel
 
+from benchmarks.inputs import stock_inputs
 from benchmarks.measure import DEVICE, Result, peak_megabytes, seconds
 from codrive.models import CoDriveTransformer
 
 TOKENS_A_FRAME = 12 * 60  # three views of 192x320
-
-
-def inputs(latent_frames: int) -> dict[str, torch.Tensor]:
-    """As diffusers' image-to-video pipeline passes them: text padded to 1,000 tokens, 256 unused glyph tokens."""
-    tensors = {
-        "hidden_states": torch.randn(1, 65, latent_frames, 12, 60),
-        "timestep": torch.tensor([500.0]),
-        "encoder_hidden_states": torch.randn(1, 1000, 3584),
-        "encoder_attention_mask": (torch.arange(1000) < 100)[None].long(),
-        "encoder_hidden_states_2": torch.zeros(1, 256, 1472),
-        "encoder_attention_mask_2": torch.zeros(1, 256).long(),
-        "image_embeds": torch.randn(1, 729, 1152),
-    }
-    return {name: tensor.to(DEVICE) for name, tensor in tensors.items()}
 
 
 @torch.no_grad()
@@ -34,7 +21,7 @@ def run() -> Iterator[Result]:
     )
     ours = CoDriveTransformer.from_backbone(stock.to(DEVICE).eval())
     for latent_frames in (16, 4, 32):
-        arguments = inputs(latent_frames)
+        arguments = stock_inputs(latent_frames, 12, 60)
         rivals = partial(ours, **arguments), partial(stock, **arguments)
         torch.testing.assert_close(rivals[0]().sample, rivals[1]().sample, atol=1e-4, rtol=0)
         name = f"denoiser, {latent_frames * TOKENS_A_FRAME:,} video tokens"

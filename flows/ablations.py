@@ -71,15 +71,20 @@ def _prepare_scratch() -> None:
 
 
 def _with_absolute_paths(values: Any) -> Any:
-    for source in (values["sources"] or {}).values():
-        source["root"] = str(Path(source["root"]).expanduser().absolute())
+    values["runtime"]["training"]["guard_hours"] = 1e9  # each variant is meant to replace the last, which DVC keeps
+    paths = [(source, "root") for source in (values["sources"] or {}).values()]
+    paths += [(values["runtime"]["vllm"], "environment"), *((stage, "start") for stage in values["train"].values())]
+    for group, key in paths:
+        if group and group.get(key):
+            group[key] = str(Path(group[key]).expanduser().absolute())
     for cases in (cases for cases in values["simulate"].values() if isinstance(cases, dict)):
         if isinstance(cases.get("towns"), list) and cases["simulator"] == "builtin":
             cases["towns"] = [str(Path(town).absolute()) for town in cases["towns"]]
     for group in (values["caption"], *(values["baselines"] or {}).values(), *values["evaluate"].values()):
         if isinstance(group, dict) and group.get("model") and Path(group["model"]).exists():
             group["model"] = str(Path(group["model"]).absolute())
-    for group, key in ((values["encoders"], "text_model"), (values["runtime"]["carla"], "binary")):
+    names = (values["encoders"], "text_model"), (values["model"], "pretrained"), (values["runtime"]["carla"], "binary")
+    for group, key in names:
         if group[key] and Path(group[key]).exists():
             group[key] = str(Path(group[key]).absolute())
     return values

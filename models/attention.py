@@ -6,6 +6,7 @@ attention, and global attention only adds the other rigs' keys. Nothing needs a 
 
 from dataclasses import dataclass
 from itertools import groupby
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -39,29 +40,37 @@ class CoDriveAttention:
         attention_mask: AttentionPlan,
         image_rotary_emb: Complex[Tensor, "rig video 1 pair"],
     ) -> tuple[Tensor, Tensor]:
-        plan = attention_mask
         query, key, value = _heads(hidden_states, attn.heads, attn.to_q, attn.to_k, attn.to_v)
-        query, key = _normalise(query, attn.norm_q), _normalise(key, attn.norm_k)
         text_query, text_key, text_value = _heads(
             encoder_hidden_states, attn.heads, attn.add_q_proj, attn.add_k_proj, attn.add_v_proj
         )
-        text_query, text_key = _normalise(text_query, attn.norm_added_q), _normalise(text_key, attn.norm_added_k)
+        (video, *seen), text = self.attend(
+            [_normalise(query, attn.norm_q), _normalise(key, attn.norm_k), value],
+            [_normalise(text_query, attn.norm_added_q), _normalise(text_key, attn.norm_added_k), text_value],
+            attention_mask,
+            image_rotary_emb,
+        )
+        video = attn.to_out[0](video.flatten(2))
+        return video + attn.to_camera_out(seen[0].flatten(2)) if seen else video, attn.to_add_out(text.flatten(2))
+
+    def attend(
+        self, video: list[Heads], text: list[Heads], plan: AttentionPlan, turns: Tensor
+    ) -> tuple[list[Heads], Heads]:
+        """From queries, keys and values to each branch's output for the video, and the text's. Heads do not mix."""
+        (query, key, value), (text_query, text_key, text_value) = video, text
 
         def attend(queries: Heads, keys: Heads, values: Heads) -> Heads:
             keys, values = _gather(keys, text_key, plan.rigs_together), _gather(values, text_value, plan.rigs_together)
-            return _attend_unpadded(queries, keys, values, text_key.shape[1], plan.condition_lengths)
+            return cast(Tensor, _attend_unpadded(queries, keys, values, text_key, plan))
 
-        joint = attend(
-            torch.cat([_rotate(query, image_rotary_emb), text_query], 1), _rotate(key, image_rotary_emb), value
-        )
-        video, text = joint.flatten(2).split([query.shape[1], text_query.shape[1]], dim=1)
-        video = attn.to_out[0](video)
+        joint = attend(torch.cat([_rotate(query, turns), text_query], 1), _rotate(key, turns), value)
+        branches = [joint[:, : query.shape[1]]]
         if (cameras := plan.cameras) is not None:
             seen = attend(
                 cameras.apply(query, cameras.query), cameras.apply(key, cameras.key), cameras.apply(value, cameras.key)
             )
-            video = video + attn.to_camera_out(cameras.apply(seen, cameras.output).flatten(2))
-        return video, attn.to_add_out(text)
+            branches.append(cameras.apply(seen, cameras.output))
+        return branches, joint[:, query.shape[1] :]
 
 
 def _heads(tokens: Tensor, heads: int, *projections: torch.nn.Module) -> list[Heads]:
@@ -69,7 +78,7 @@ def _heads(tokens: Tensor, heads: int, *projections: torch.nn.Module) -> list[He
 
 
 def _normalise(features: Heads, norm: RMSNorm) -> Heads:
-    return F.rms_norm(features, features.shape[-1:], norm.weight.to(features.dtype), norm.eps)
+    return F.rms_norm(features, features.shape[-1:], norm.weight.to(features.dtype), norm.eps).to(features.dtype)
 
 
 def _rotate(features: Heads, turns: Complex[Tensor, "rig video 1 pair"]) -> Heads:
@@ -83,13 +92,15 @@ def _gather(video: Heads, conditions: Heads, together: int) -> Heads:
     return torch.cat([group, conditions.unflatten(0, (-1, together))], dim=2).flatten(0, 1)
 
 
-def _attend_unpadded(query: Heads, key: Heads, value: Heads, slots: int, lengths: tuple[int, ...]) -> Heads:
+# Else every length of text would compile anew.
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _attend_unpadded(query: Heads, key: Heads, value: Heads, conditions: Heads, plan: AttentionPlan) -> Heads:
     """One fused call for each run of rigs with equally many condition tokens, over real keys only."""
-    runs = [(length, len(list(rigs))) for length, rigs in groupby(lengths)]
+    runs = [(length, len(list(rigs))) for length, rigs in groupby(plan.condition_lengths)]
     sizes = [size for _, size in runs]
     outputs = []
     for (length, _), *parts in zip(runs, query.split(sizes), key.split(sizes), value.split(sizes), strict=True):
         queries, keys, values = (part.transpose(1, 2) for part in parts)
-        real = key.shape[1] - slots + length
+        real = key.shape[1] - conditions.shape[1] + length
         outputs.append(F.scaled_dot_product_attention(queries, keys[:, :, :real], values[:, :, :real]).transpose(1, 2))
     return torch.cat(outputs) if len(outputs) > 1 else outputs[0]

@@ -21,7 +21,7 @@ def embed_conditions(
     """Each rig's tokens, filled up to the longest, and how many are real."""
     types = model.cond_type_embed(torch.arange(3, device=timestep.device))
     tokens, real = _trimmed(*text)
-    embedded = model.context_embedder(tokens, timestep, None if real.all() else real) + types[TEXT]
+    embedded = model.context_embedder(tokens, timestep, None if real.all() else real.to(tokens.device)) + types[TEXT]
     rows = _real_rows(embedded, real)
     if glyphs[0] is not None and glyphs[1] is not None and glyphs[1].any():
         tokens, real = _trimmed(glyphs[0], glyphs[1])

@@ -1,5 +1,6 @@
 """Flow matching on the wide latent (equations 1, 8 and 9), shared by training, scoring and sampling."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -7,6 +8,7 @@ import torch
 from einops import rearrange
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from codrive.models.cameras import Cameras, CameraTransforms
 
@@ -14,16 +16,31 @@ Latents = Float[Tensor, "batch vehicle view channel time height width"]
 
 
 @dataclass(frozen=True)
+class Prompt:
+    text: Float[Tensor, "token width"]
+    glyphs: Float[Tensor, "glyph width"] | None = None  # of the quoted words, if there are any
+
+
+@dataclass(frozen=True)
 class Conditions:
     first: Float[Tensor, "batch vehicle view channel 1 height width"]
-    text: Float[Tensor, "batch token width"]
-    text_mask: Bool[Tensor, "batch token"]
+    prompts: Sequence[Prompt]
     cameras: Cameras | CameraTransforms | None = None  # one pose per latent frame
     reprojected: Latents | None = None
+    images: Float[Tensor, "batch vehicle token width"] | None = None
 
 
 def widen(latents: Latents) -> Float[Tensor, "batch channel time height wide"]:
     return rearrange(latents, "b n m c t h w -> b c t h (n m w)")
+
+
+def _padded(rows: list[Tensor | None], like: Tensor) -> tuple[Tensor | None, Bool[Tensor, "batch token"] | None]:
+    """The mask stays on the CPU, where reading it does not stall a GPU."""
+    if (some := next((row for row in rows if row is not None), None)) is None:
+        return None, None
+    filled = [(some[:0] if row is None else row).to(like) for row in rows]
+    lengths = torch.tensor([len(row) for row in filled])
+    return pad_sequence(filled, batch_first=True), torch.arange(int(lengths.max())) < lengths[:, None]
 
 
 def velocity(model: nn.Module, noisy: Latents, time: Float[Tensor, " batch"], conditions: Conditions) -> Latents:
@@ -31,11 +48,14 @@ def velocity(model: nn.Module, noisy: Latents, time: Float[Tensor, " batch"], co
     vehicles, views, channels = noisy.shape[1:4]
     known = noisy.new_zeros(*noisy.shape[:3], channels + 1, *noisy.shape[4:])
     known[:, :, :, :channels, :1], known[:, :, :, channels, 0] = conditions.first, 1
+    glyphs, glyph_mask = _padded([prompt.glyphs for prompt in conditions.prompts], noisy)
     predicted = model(
         widen(torch.cat([noisy, known], dim=3)),
         1000 * time.to(noisy.dtype),
-        conditions.text,
-        conditions.text_mask,
+        *_padded([prompt.text for prompt in conditions.prompts], noisy),
+        encoder_hidden_states_2=glyphs,
+        encoder_attention_mask_2=glyph_mask,
+        image_embeds=conditions.images,
         cameras=conditions.cameras,
         reprojected=None if conditions.reprojected is None else widen(conditions.reprojected),
         vehicles=vehicles,

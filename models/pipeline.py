@@ -1,15 +1,16 @@
 """Generation: first frames, cameras and a prompt in, a video for every camera out."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
-from typing import cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from diffusers import DiffusionPipeline, FlowMatchEulerDiscreteScheduler, ModelMixin
 from diffusers.utils.torch_utils import randn_tensor
 from jaxtyping import UInt8
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import BaseImageProcessor, PreTrainedModel, PreTrainedTokenizerBase
 
 from codrive.models.cameras import Cameras
 from codrive.models.depth import DepthNet
@@ -17,12 +18,15 @@ from codrive.models.encoders import EncodersMixin, Frames, to_pixels
 from codrive.models.flow import Conditions, Latents, velocity
 from codrive.models.transformer import CoDriveTransformer
 
+BACKBONE_ONLY = ("text_encoder_2", "tokenizer_2", "image_encoder", "feature_extractor")
+SHARED = ("vae", "text_encoder", "tokenizer", "scheduler", *BACKBONE_ONLY)  # with diffusers' pipeline
+
 
 class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
     """`steps` and `guidance` are the sampler's defaults. `frames`, `height` and `width` are the trained size."""
 
     # Before training there are only the encoders.
-    _optional_components = ["depth", "transformer"]  # noqa: RUF012
+    _optional_components = ["depth", "transformer", *BACKBONE_ONLY]  # noqa: RUF012
 
     def __init__(
         self,
@@ -32,6 +36,10 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         scheduler: FlowMatchEulerDiscreteScheduler,
         transformer: CoDriveTransformer | None = None,
         depth: DepthNet | None = None,
+        text_encoder_2: PreTrainedModel | None = None,
+        tokenizer_2: PreTrainedTokenizerBase | None = None,
+        image_encoder: PreTrainedModel | None = None,
+        feature_extractor: BaseImageProcessor | None = None,
         steps: int = 50,
         guidance: float = 6.0,
         frames: int = 61,
@@ -46,8 +54,21 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
             scheduler=scheduler,
             transformer=transformer,
             depth=depth,
+            text_encoder_2=text_encoder_2,
+            tokenizer_2=tokenizer_2,
+            image_encoder=image_encoder,
+            feature_extractor=feature_extractor,
         )
         self.register_to_config(steps=steps, guidance=guidance, frames=frames, height=height, width=width)
+
+    @classmethod
+    def from_backbone(cls, stock: DiffusionPipeline, **options: Any) -> Self:
+        """Wrap a `HunyuanVideo15ImageToVideoPipeline`. `options` are those of `CoDriveTransformer`."""
+        return cls(
+            **{name: getattr(stock, name) for name in SHARED},
+            transformer=CoDriveTransformer.from_backbone(stock.transformer, **options),
+            guidance=stock.guider.guidance_scale,
+        )
 
     def __call__(
         self,
@@ -91,10 +112,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         guidance = self.config["guidance"] if guidance is None else guidance
         if isinstance(conditions.cameras, Cameras):
             conditions = replace(conditions, cameras=self.transformer.prepare_cameras(conditions.cameras))
-        unprompted = None
-        if guidance != 1:
-            empty = self.encode_text("")[None]
-            unprompted = replace(conditions, text=empty, text_mask=conditions.text_mask.new_ones(empty.shape[:2]))
+        unprompted = None if guidance == 1 else replace(conditions, prompts=[self.encode_text("")])
 
         first = conditions.first
         latents = randn_tensor((*first.shape[:4], latent_frames, *first.shape[5:]), generator, first.device)
@@ -102,7 +120,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         half_precision = self.transformer.dtype != torch.float32
         for timestep in self.progress_bar(self.scheduler.timesteps):
             time = timestep[None] / 1000
-            with torch.autocast(first.device.type, self.transformer.dtype if half_precision else None, half_precision):
+            with torch.autocast(first.device.type, self.transformer.dtype) if half_precision else nullcontext():
                 direction = velocity(self.transformer, latents, time, conditions).float()
                 if unprompted is not None:
                     direction = velocity(self.transformer, latents, time, unprompted).float().lerp(direction, guidance)

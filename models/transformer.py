@@ -22,6 +22,11 @@ from codrive.models.scratch import ScratchAids, zeroed
 FORMAT_VERSION = 1
 
 
+def is_added(weight: str) -> bool:
+    """Whether the stock model lacks this weight. Such weights start at zero, and so change nothing."""
+    return ".to_camera_out." in weight or weight.startswith("reprojection_embedder.")
+
+
 class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
     """Holds the stock model's modules under their stock names, plus one `to_camera_out` in each block.
 
@@ -77,24 +82,15 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
     def from_backbone(cls, stock: HunyuanVideo15Transformer3DModel, **options: Any) -> Self:
         """Wrap a stock model. The two share its weights, and the stock model stays usable."""
         backbone = {key: value for key, value in stock.config.items() if not key.startswith("_")}
-        return cls._sharing_weights(stock, backbone=backbone, **options)
-
-    def with_options(self, **options: Any) -> Self:
-        """The same weights under other options. Any branch that this adds starts at zero."""
-        config = {key: value for key, value in self.config.items() if not key.startswith("_")}
-        return self._sharing_weights(self, **config | options)
-
-    @classmethod
-    def _sharing_weights(cls, donor: ModelMixin, **config: Any) -> Self:
         with torch.device("meta"):
-            model: Self = cls(**config)
+            model: Self = cls(backbone, **options)
         added = {
-            name: torch.zeros(weight.shape, dtype=donor.dtype, device=donor.device)
+            name: torch.zeros(weight.shape, dtype=stock.dtype, device=stock.device)
             for name, weight in model.state_dict().items()
-            if ".to_camera_out." in name or name.startswith("reprojection_embedder.")
+            if is_added(name)
         }
-        model.load_state_dict(added | donor.state_dict(), assign=True)
-        model.train(donor.training)
+        model.load_state_dict(added | stock.state_dict(), assign=True)
+        model.train(stock.training)
         return model
 
     @classmethod

@@ -1,14 +1,12 @@
 """The `codrive` command. Each verb imports what it needs, so that --help answers at once."""
 
 import os
-import sys
-import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.errors import explained
 
 if TYPE_CHECKING:
     from codrive.pipeline.params.root import Params
@@ -32,7 +30,7 @@ def _params(overrides: list[str] | None) -> "Params":
 @app.command()
 def init(
     folder: Path,
-    preset: Annotated[str, typer.Option(help="smoke, quick or study.")] = "quick",
+    preset: Annotated[str, typer.Option(help="smoke, quick, study, lora, node or paper.")] = "quick",
     overrides: Overrides = None,
 ) -> None:
     """Make a workspace in which `dvc repro` runs the pipeline."""
@@ -188,11 +186,62 @@ def export_nuscenes(
 
 
 @app.command()
-def doctor(overrides: Overrides = None) -> None:
-    """Check that everything the parameters need is there, and say how to fix what is not."""
-    from codrive.pipeline.doctor import examine
+def estimate(
+    gpu_memory: Annotated[float, typer.Option(min=1, help="GB.")] = 80,
+    teraflops: Annotated[float, typer.Option(min=0.001, help="What a GPU sustains.")] = 400,
+    overrides: Overrides = None,
+) -> None:
+    """Tokens, epochs, memory, disk and GPU-hours for each phase of training."""
+    from codrive.pipeline.estimate import print_estimates
 
-    examine(_params(overrides))
+    print_estimates(_params(overrides), gpu_memory, teraflops)
+
+
+@app.command()
+def decide(stage: str, decision: Annotated[str, typer.Argument(help="keep, retrain or continue.")]) -> None:
+    """Say what the next run does with a training stage's saved work, after an edit."""
+    from codrive.pipeline import layout
+    from codrive.pipeline.train.ledger import Ledger
+
+    Ledger(layout.STATE / f"train-{stage}").decide(decision)
+
+
+@app.command()
+def export(
+    stage: str,
+    out: NewFolder,
+    step: Annotated[int | None, typer.Option(help="By default the latest checkpoint.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Write a whole model from a training stage, which may still be running."""
+    from codrive.pipeline.snapshots import export_stage
+
+    export_stage(stage, step, _params(overrides), out)
+    print(f"Use it with --model {out}")
+
+
+@app.command()
+def clean(stages: Annotated[list[str] | None, typer.Argument(help="As they are listed, or `all`.")] = None) -> None:
+    """List the stages' resume state and caches, or delete those named. Outputs stay."""
+    from codrive.pipeline.cleaning import clean_state
+
+    clean_state(stages or [])
+
+
+@app.command()
+def doctor(
+    train: Annotated[bool, typer.Option(help="Rehearse every phase of training instead.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Check that everything the parameters need is there, and say how to fix what is not."""
+    if train:
+        from codrive.pipeline.rehearsal import rehearse
+
+        rehearse(_params(overrides))
+    else:
+        from codrive.pipeline.doctor import examine
+
+        examine(_params(overrides))
 
 
 @app.command()
@@ -213,7 +262,5 @@ def stage(name: str, item: Annotated[str, typer.Argument()] = "") -> None:
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    try:
+    with explained():
         app()
-    except (UserError, OSError) as error:
-        sys.exit("error: " + textwrap.indent(str(error), " " * 7).lstrip())

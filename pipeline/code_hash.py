@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]  # holds models/ and pipeline/, in a checkout a
 # These decide how work is run and shown, not its result. Values of parameters are tracked by DVC itself.
 WITHOUT_EFFECT = tuple(
     f"codrive.pipeline.{name}"
-    for name in ("cluster", "errors", "params", "processes", "progress", "stages", "stores", "units")
+    for name in ("cluster", "costs", "errors", "params", "processes", "progress", "stages", "stores", "units")
 )
 
 

@@ -9,28 +9,16 @@ from functools import partial
 from pathlib import Path
 
 from codrive.pipeline.errors import UserError
+from codrive.pipeline.estimate import disk_gigabytes, require_gpus
 from codrive.pipeline.params.root import Params
 
-BITS_A_PIXEL = 2.0  # a generous figure for H.264 at these qualities
-SPARE = 2e9  # bytes for models, checkpoints and reports
+SPARE = 2e9  # bytes for downloads and reports
 
 
 def _require(holds: object, fix: str, found: str = "") -> str:
     if not holds:
         raise UserError(fix)
     return found
-
-
-def _gpu(params: Params) -> str:
-    import torch
-
-    from codrive.pipeline.devices import device_type
-
-    if device_type(params.runtime) == "cpu":
-        return "not needed; models run on the CPU"
-    found, wanted = torch.cuda.device_count(), params.runtime.model_workers
-    fix = f"runtime.model_workers is {wanted}, and there are {found} GPUs. Lower it, or set RAY_ADDRESS to a cluster."
-    return _require(found >= wanted or os.environ.get("RAY_ADDRESS"), fix, f"{found} found")
 
 
 def _opengl() -> str:
@@ -41,17 +29,8 @@ def _opengl() -> str:
 
 
 def _disk(params: Params) -> str:
-    clips, encoders = params.clips, params.encoders
-    pixels = (
-        clips.frames
-        * clips.height
-        * clips.width
-        * 3
-        * sum(cases.cases * cases.vehicles for cases in params.simulate.sets.values())
-    )
-    latent_bytes = 2 * encoders.codec_channels * (1 + params.model.reprojection) / (4 * encoders.codec_patch**2)
-    wanted, free = SPARE + pixels * (BITS_A_PIXEL / 8 + latent_bytes), shutil.disk_usage(".").free
-    figures = f"{free / 1e9:.0f} GB free; about {wanted / 1e9:.0f} GB needed, not counting your own sources"
+    wanted, free = SPARE + 1e9 * sum(disk_gigabytes(params).values()), shutil.disk_usage(".").free
+    figures = f"{free / 1e9:.0f} GB free; about {wanted / 1e9:.0f} GB needed, not counting your own video"
     return _require(free > wanted, f"{figures}. Free some, or move the workspace.", figures)
 
 
@@ -114,7 +93,7 @@ def checks(params: Params) -> Iterator[tuple[str, Callable[[], str]]]:
             program,
             partial(_require, shutil.which(program), "it is not on PATH. Install it, or activate the environment."),
         )
-    yield "GPU", partial(_gpu, params)
+    yield "GPU", partial(require_gpus, params)
     yield "disk", partial(_disk, params)
     sets = [cases for cases in params.simulate.sets.values() if cases.cases and not params.runtime.collection]
     if any(cases.simulator == "builtin" for cases in sets):
@@ -136,7 +115,7 @@ def checks(params: Params) -> Iterator[tuple[str, Callable[[], str]]]:
         params.evaluate.image_features,
     )
     models = [
-        params.encoders.text_model,
+        params.model.pretrained or params.encoders.text_model,
         *(settings.model for settings in (*evaluators, *params.baselines.values()) if settings),
     ]
     for model in dict.fromkeys(filter(None, [*models, captions_here and params.caption.model])):

@@ -1,18 +1,25 @@
-"""A clip as the trainer reads it: latents, text embeddings and cameras in one safetensors member of a shard."""
+"""A clip as the trainer reads it: latents, embeddings and cameras, in a safetensors member of a shard for each size."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
+import av
+import numpy as np
 from jaxtyping import Float, Float64
 from safetensors.torch import load, save
 from torch import Tensor
 
 from codrive.models.cameras import Cameras
+from codrive.models.encoders import Frames, to_pixels
+from codrive.models.pipeline import CoDrivePipeline
+from codrive.pipeline.clips.cropping import Crop
 from codrive.pipeline.clips.format import Clip
-from codrive.pipeline.clips.shards import read_sample
+from codrive.pipeline.clips.video import decode_video
 
-MEMBER = "latents.safetensors"
+
+def member_of(height: int, width: int) -> str:
+    return f"{height}x{width}.safetensors"
 
 
 def clip_cameras(clip: Clip) -> Cameras:
@@ -23,17 +30,82 @@ def clip_cameras(clip: Clip) -> Cameras:
 
 
 @dataclass(frozen=True)
+class Excerpt:
+    """Some of a clip's cameras and frames, at a size of choice."""
+
+    frames: Frames
+    cameras: Cameras | None
+    description: str
+
+    @classmethod
+    def of(
+        cls,
+        clip: Clip,
+        description: str,
+        vehicles: Sequence[int],
+        views: Sequence[int],
+        frames: int,
+        height: int,
+        width: int,
+    ) -> Self:
+        meta, videos, lenses = clip.meta, [], []
+        for vehicle, view in ((vehicle, view) for vehicle in vehicles for view in views):
+            video = decode_video(clip.videos[f"{meta.vehicles[vehicle]}_{meta.views[view]}"], range(frames))
+            lens = clip.calibration.intrinsics[vehicle, view] if clip.calibration else None
+            if (height, width) != (meta.height, meta.width):
+                pictures = [av.VideoFrame.from_ndarray(frame, format="rgb24") for frame in video]
+                crop = Crop(pictures[0], (width, height), lens)
+                video, lens = np.stack(list(map(crop, pictures))), None if lens is None else crop.intrinsics
+            videos.append(video)
+            lenses.append(lens)
+        rig, cameras = (len(vehicles), len(views)), None
+        if clip.calibration:
+            poses = clip.calibration.world_from_camera[:frames, list(vehicles)][:, :, list(views)]
+            cameras = Cameras.from_pixels(poses, np.array(lenses).reshape(*rig, 3, 3), height, width)
+        return cls(np.reshape(videos, (*rig, frames, height, width, 3)), cameras, description)
+
+
+@dataclass(frozen=True)
 class EncodedClip:
     latents: Float[Tensor, "vehicle view channel time height width"]
     text: Float[Tensor, "token width"]
+    glyphs: Float[Tensor, "glyph width"] | None = None
+    images: Float[Tensor, "vehicle token width"] | None = None  # of the middle views
     world_from_camera: Float64[Tensor, "latent_time vehicle view 4 4"] | None = None
     intrinsics: Float64[Tensor, "vehicle view 3 3"] | None = None
     reprojected: Float[Tensor, "vehicle view channel_and_masks time height width"] | None = None
 
-    def to_sample(self, id: str) -> dict[str, Any]:
-        tensors = {name: tensor.cpu().contiguous() for name, tensor in vars(self).items() if tensor is not None}
-        return {"__key__": id, MEMBER: save(tensors)}
+    @classmethod
+    def encode(cls, excerpt: Excerpt, pipeline: CoDrivePipeline) -> Self:
+        pixels = to_pixels(excerpt.frames, pipeline.vae.device)
+        conditions = pipeline.conditions(pixels[:, :, :, :1], excerpt.cameras, excerpt.description)
+        (prompt,), cameras = conditions.prompts, conditions.cameras
+        # A language model's features can exceed the range of fp16.
+        return cls(
+            latents=pipeline.encode_video(pixels).half(),
+            text=prompt.text.bfloat16(),
+            glyphs=None if prompt.glyphs is None else prompt.glyphs.bfloat16(),
+            images=None if conditions.images is None else conditions.images[0].bfloat16(),
+            world_from_camera=cameras.world_from_camera[0] if isinstance(cameras, Cameras) else None,
+            intrinsics=cameras.intrinsics[0] if isinstance(cameras, Cameras) else None,
+            reprojected=None if conditions.reprojected is None else conditions.reprojected[0].half(),
+        )
+
+    def part(self, vehicles: list[int], views: slice, frames: int) -> Self:
+        """The codecs are causal, so a clip's first latent frames are those of a shorter clip."""
+        return type(self)(
+            self.latents[vehicles, views, :, :frames],
+            self.text,
+            self.glyphs,
+            None if self.images is None else self.images[vehicles],
+            None if self.world_from_camera is None else self.world_from_camera[:frames, vehicles, views],
+            None if self.intrinsics is None else self.intrinsics[vehicles, views],
+            None if self.reprojected is None else self.reprojected[vehicles, views, :, :frames],
+        )
+
+    def to_bytes(self) -> bytes:
+        return save({name: tensor.cpu().contiguous() for name, tensor in vars(self).items() if tensor is not None})
 
     @classmethod
-    def read(cls, shard: Path, offset: int, size: int) -> Self:
-        return cls(**load(read_sample(shard, offset, size)[MEMBER]))
+    def from_bytes(cls, member: bytes) -> Self:
+        return cls(**load(member))

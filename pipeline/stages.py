@@ -6,6 +6,8 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,24 +33,33 @@ def stage_names() -> list[str]:
     return sorted(path.parent.name for path in Path(__file__).parent.glob("*/stage.py"))
 
 
+@contextmanager
+def stage_context(name: str, item: str) -> Iterator[Context]:
+    params = validated(read_yaml(PARAMS), PARAMS, for_training=True)
+    state = layout.STATE / "-".join(filter(None, [name, item]))
+    with locked(state, LOCK_WAIT):
+        state.mkdir(exist_ok=True)
+        yield Context(params, item, state, "" if name == "fingerprint" else (layout.FINGERPRINTS / name).read_text())
+
+
+@contextmanager
+def locked(state: Path, wait: float) -> Iterator[None]:
+    state.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(state.with_suffix(".lock")).acquire(timeout=wait)
+    except Timeout as error:
+        raise UserError(f"another process is running {state.name} in this workspace.") from error
+    with held:
+        yield
+
+
 def run_stage(name: str, item: str = "") -> None:
     if name not in stage_names():
         raise UserError(f"there is no stage '{name}'. Stages: {', '.join(stage_names())}.")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     threading.Thread(target=_stop_with_parent, args=(os.getppid(),), daemon=True).start()
-    params = validated(read_yaml(PARAMS), PARAMS, for_training=True)
-    state = layout.STATE / "-".join(filter(None, [name, item]))
-    state.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(state.with_suffix(".lock"))
-    try:
-        lock.acquire(timeout=LOCK_WAIT)
-    except Timeout as error:
-        raise UserError(f"another process is running {state.name} in this workspace.") from error
-    try:
-        code = "" if name == "fingerprint" else (layout.FINGERPRINTS / name).read_text()
-        importlib.import_module(f"codrive.pipeline.{name}.stage").run(Context(params, item, state, code))
-    finally:
-        lock.release()
+    with stage_context(name, item) as context:
+        importlib.import_module(f"codrive.pipeline.{name}.stage").run(context)
 
 
 def _stop_with_parent(parent: int) -> None:

@@ -16,6 +16,17 @@ from codrive.pipeline.files import tree_hashes
 DONE = ".done"
 
 
+def open_storage(url: str) -> tuple[Any, str]:
+    """A pyarrow file system for a path or an object store's URL, and the folder within it."""
+    from pyarrow import ArrowInvalid, fs
+
+    try:
+        system, root = fs.FileSystem.from_uri(url if "://" in url else Path(url).expanduser().absolute())
+    except ArrowInvalid as error:
+        raise UserError(f"the shared storage cannot be opened: {error}") from error
+    return system, root.rstrip("/")
+
+
 class Store(Protocol):
     def entries(self) -> set[str]: ...
 
@@ -59,27 +70,16 @@ class SharedStore:
 
     url: str
 
-    def _open(self) -> tuple[Any, str]:
-        from pyarrow import ArrowInvalid, fs
-
-        try:
-            system, root = fs.FileSystem.from_uri(
-                self.url if "://" in self.url else Path(self.url).expanduser().absolute()
-            )
-        except ArrowInvalid as error:
-            raise UserError(f"the shared storage cannot be opened: {error}") from error
-        return system, root.rstrip("/")
-
     def entries(self) -> set[str]:
         from pyarrow import fs
 
-        system, root = self._open()
+        system, root = open_storage(self.url)
         found = system.get_file_info(fs.FileSelector(root, allow_not_found=True))
         return {info.base_name.removesuffix(DONE) for info in found if info.base_name.endswith(DONE) and info.size}
 
     @contextmanager
     def publishing(self, entry: str) -> Iterator[Path]:
-        system, root = self._open()
+        system, root = open_storage(self.url)
         with tempfile.TemporaryDirectory() as scratch:
             yield Path(scratch)
             hashes = tree_hashes(Path(scratch))
@@ -94,7 +94,7 @@ class SharedStore:
                 marker.write(json.dumps(hashes).encode())
 
     def fetch(self, entry: str, folder: Path) -> None:
-        system, root = self._open()
+        system, root = open_storage(self.url)
         with system.open_input_stream(f"{root}/{entry}{DONE}") as marker:
             hashes = json.loads(marker.read())
         for name in hashes:

@@ -10,7 +10,6 @@ from pathlib import Path
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.params.files import PARAMS, PRESETS, preset, validated, with_overrides, write_yaml
 
-TRAINABLE = ("smoke", "quick", "study")
 # Links to the checkout's own files, so that there is one copy of each.
 COPIED = {
     "graph.yaml": "dvc.yaml",
@@ -22,8 +21,6 @@ COPIED = {
 
 
 def init_workspace(folder: Path, name: str, overrides: Sequence[str] = ()) -> None:
-    if name not in TRAINABLE:
-        raise UserError(f"there is no preset '{name}' to train with. Choose {', '.join(TRAINABLE)}.")
     values = with_overrides(preset(name), overrides)
     validated(values, "--set", for_training=True)
     for taken in (PARAMS.name, ".dvc", *COPIED.values()):

@@ -32,6 +32,13 @@ def paper():
 
 
 @pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    from tests.models.checkpoint import write_checkpoint
+
+    return write_checkpoint(tmp_path_factory.mktemp("hunyuan"))
+
+
+@pytest.fixture(scope="session")
 def finished(tmp_path_factory):
     """A `smoke` workspace after one real `dvc repro`. Tests that change anything take a copy."""
     workspace = Workspace.create(tmp_path_factory.mktemp("smoke") / "my workspace")

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from codrive.pipeline import layout
 from codrive.pipeline.caption.captioner import RESULT, Captioner, Model
-from codrive.pipeline.clips.shards import Row, read_manifest
+from codrive.pipeline.clips.shards import PLACE, Row, read_manifest
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.progress import say
@@ -27,7 +27,7 @@ ROUNDS = 16  # of requests in a unit: enough to keep a server busy, and little t
 
 def run(context: Context) -> None:
     clips = read_manifest(layout.REAL_CLIPS).filter(pc.field("description").is_null())
-    rows = clips.select(["id", "shard", "shard_hash", "offset", "size"]).to_pylist()
+    rows = clips.select(["id", *PLACE]).to_pylist()
     results = caption_clips(rows, layout.REAL_CLIPS, context.params, context.state, context.code) if rows else []
     pq.write_table(pa.Table.from_pylist(results, SCHEMA), layout.CAPTIONS)
 

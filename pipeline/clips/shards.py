@@ -2,10 +2,11 @@
 
 import io
 import tarfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -33,18 +34,22 @@ SCHEMA = pa.schema(
         "shard_hash": pa.string(),
         "offset": pa.int64(),
         "size": pa.int64(),
+        "checksum": pa.uint32(),
     },
     metadata={"format_version": str(FORMAT_VERSION)},
 )
+PLACE = ["shard", "shard_hash", "offset", "size", "checksum"]
 Row = dict[str, Any]
 
 
-def read_sample(path: Path, offset: int, size: int) -> dict[str, Any]:
-    with path.open("rb") as file:
-        file.seek(offset)
-        span = file.read(size)
-    if len(span) < size:
-        raise UserError(f"{path} is cut short. Restore it with `dvc checkout --force`, or make it again.")
+def read_sample(file: BinaryIO, name: object, row: Row) -> dict[str, Any]:
+    file.seek(row["offset"])
+    span = file.read(row["size"])
+    if zlib.crc32(span) != row["checksum"]:
+        raise UserError(
+            f"{name} is damaged or cut short, at {row['id']}.\nRestore it with `dvc pull --force`, or make it again: "
+            "`codrive clean STAGE`, then `dvc repro --force --single-item STAGE`."
+        )
     sample: dict[str, Any] = {}
     with tarfile.open(fileobj=io.BytesIO(span), mode="r:") as members:
         for member in members:
@@ -65,6 +70,9 @@ def write_indexed_shard(folder: Path, name: str, samples: Iterable[tuple[Row, Ma
                 member.size = len(sample[suffix])
                 shard.addfile(member, io.BytesIO(sample[suffix]))
             rows.append(row | {"offset": start, "size": shard.offset - start})
+    with path.open("rb") as file:
+        for row in rows:
+            row["checksum"] = zlib.crc32(file.read(row["size"]))
     place = {"shard": path.name, "shard_hash": file_hash(path)}
     pq.write_table(pa.Table.from_pylist([row | place for row in rows], SCHEMA), folder / MANIFEST)
     if not rows:
@@ -119,7 +127,8 @@ def posed_rows(clips: Path) -> list[Row]:
 
 
 def read_clip(folder: Path, row: Row) -> Clip:
-    return Clip.from_sample(read_sample(folder / row["shard"], row["offset"], row["size"]))
+    with (folder / row["shard"]).open("rb") as file:
+        return Clip.from_sample(read_sample(file, file.name, row))
 
 
 def read_clips(folder: Path) -> Iterator[Clip]:

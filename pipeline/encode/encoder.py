@@ -1,35 +1,25 @@
 """A shard of clips to a shard of latents."""
 
 from pathlib import Path
+from typing import Any
 
-from codrive.models.cameras import Cameras
-from codrive.models.encoders import to_pixels
-from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.shards import Row, read_clip, write_indexed_shard
-from codrive.pipeline.devices import load_pipeline
-from codrive.pipeline.latents import EncodedClip, clip_cameras
+from codrive.pipeline.latents import EncodedClip, Excerpt, member_of
+from codrive.pipeline.loading import load_pipeline
+from codrive.pipeline.params.data import Size
 
 
 class Encoder:
-    def __init__(self, encoders: Path, clips: Path, device: str) -> None:
-        self.pipeline, self.clips = load_pipeline(encoders, device), clips
+    def __init__(self, encoders: Path, clips: Path, sizes: tuple[Size, ...], device: str) -> None:
+        self.pipeline, self.clips, self.sizes = load_pipeline(encoders, device), clips, sizes
 
     def __call__(self, rows: list[Row], folder: Path) -> None:
-        samples = (
-            (row, self.encode(read_clip(self.clips, row), row["description"]).to_sample(row["id"])) for row in rows
-        )
-        write_indexed_shard(folder, Path(rows[0]["shard"]).stem, samples)
+        write_indexed_shard(folder, Path(rows[0]["shard"]).stem, ((row, self.encode(row)) for row in rows))
 
-    def encode(self, clip: Clip, description: str) -> EncodedClip:
-        pixels = to_pixels(clip.frames(), self.pipeline.device)
-        conditions = self.pipeline.conditions(
-            pixels[:, :, :, :1], clip_cameras(clip) if clip.calibration else None, description
-        )
-        cameras, reprojected = conditions.cameras, conditions.reprojected
-        return EncodedClip(
-            latents=self.pipeline.encode_video(pixels).half(),
-            text=conditions.text[0].half(),
-            world_from_camera=cameras.world_from_camera[0] if isinstance(cameras, Cameras) else None,
-            intrinsics=cameras.intrinsics[0] if isinstance(cameras, Cameras) else None,
-            reprojected=None if reprojected is None else reprojected[0].half(),
-        )
+    def encode(self, row: Row) -> dict[str, Any]:
+        clip, whole = read_clip(self.clips, row), (range(row["vehicles"]), range(row["views"]), row["frames"])
+        sample = {"__key__": row["id"]}
+        for size in [(size.height, size.width) for size in self.sizes] or [(row["height"], row["width"])]:
+            excerpt = Excerpt.of(clip, row["description"], *whole, *size)
+            sample[member_of(*size)] = EncodedClip.encode(excerpt, self.pipeline).to_bytes()
+        return sample

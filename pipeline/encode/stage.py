@@ -26,6 +26,9 @@ def run(context: Context) -> None:
             for source in SIMULATED
             for name, rows in rows_by_shard(clips / source).items()
         }
+    cache = context.params.cache
+    cached = {"all": (True, False), "posed": (True,), "none": ()}[cache.clips]
+    shards = {name: rows for name, rows in shards.items() if rows[0]["posed"] in cached}  # a scene has poses or not
     for rows in shards.values():
         for row in rows:
             row["description"] = row["description"] or captions[row["id"]]
@@ -38,7 +41,7 @@ def run(context: Context) -> None:
 
         runtime = context.params.runtime
         device = device_type(runtime)
-        encoder = partial(Encoder, layout.ENCODERS.absolute(), clips.absolute(), device)
-        key = digest(context.code, tree_hashes(layout.ENCODERS))
+        encoder = partial(Encoder, layout.ENCODERS.absolute(), clips.absolute(), cache.sizes, device)
+        key = digest(context.code, cache.sizes, tree_hashes(layout.ENCODERS))
         folders = run_units("Encoding shards", shards, encoder, context.state, key, model_crew(runtime))
     merge_sets(folders.values(), layout.LATENTS / context.item)

@@ -11,13 +11,13 @@ import torch.nn.functional as F
 from jaxtyping import Float
 
 from codrive.pipeline.clips.format import Clip, Truth
-from codrive.pipeline.devices import loading
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.evaluate.depth import ESTIMATORS, Estimator
 from codrive.pipeline.evaluate.detection import transformers_detector
 from codrive.pipeline.evaluate.matching import Video
 from codrive.pipeline.evaluate.protocol import PROTOCOL
 from codrive.pipeline.evaluate.tracking import Boxes
+from codrive.pipeline.loading import loading
 from codrive.pipeline.params.evaluation import Evaluate
 
 Small = Callable[[Video, np.ndarray], tuple[np.ndarray, list[Boxes]]]

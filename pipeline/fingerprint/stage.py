@@ -6,6 +6,7 @@ from pathlib import Path
 from codrive.pipeline import layout
 from codrive.pipeline.code_hash import code_fingerprint
 from codrive.pipeline.errors import UserError
+from codrive.pipeline.estimate import require_gpus
 from codrive.pipeline.files import file_hash, file_stamps, visible_folders
 from codrive.pipeline.seeds import digest
 from codrive.pipeline.stages import Context, stage_names
@@ -24,6 +25,8 @@ def _watched(root: Path) -> Iterator[Path]:
 
 
 def run(context: Context) -> None:
+    if context.params.model.pretrained:  # as the first stage, it stops a long run that could not finish
+        require_gpus(context.params)
     layout.FINGERPRINTS.mkdir(parents=True, exist_ok=True)
     for stage in stage_names():
         (layout.FINGERPRINTS / stage).write_text(code_fingerprint(stage))

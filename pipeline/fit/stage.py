@@ -11,10 +11,13 @@ from codrive.models.codec import PatchCodec
 from codrive.models.encoders import to_pixels
 from codrive.models.pipeline import CoDrivePipeline
 from codrive.pipeline import layout
+from codrive.pipeline.backbone import find_backbone, import_backbone
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.shards import read_clip, read_manifest
-from codrive.pipeline.devices import device_type, loading
+from codrive.pipeline.devices import device_type
 from codrive.pipeline.fit.depth import examples_of, fit_network
+from codrive.pipeline.loading import load_pipeline, loading
+from codrive.pipeline.params.data import Encoders
 from codrive.pipeline.params.root import SIMULATED, Params
 from codrive.pipeline.progress import say
 from codrive.pipeline.seeds import random_stream
@@ -47,7 +50,24 @@ def _training_clips(params: Params) -> list[Clip]:
 
 
 def _fit_encoders(params: Params) -> None:
-    settings, clips = params.encoders, _training_clips(params)
+    settings, device = params.encoders, device_type(params.runtime)
+    clips = [] if params.model.pretrained and not params.model.reprojection else _training_clips(params)
+    if params.model.pretrained:
+        say("Copying the backbone")
+        import_backbone(find_backbone(params.model.pretrained), layout.ENCODERS)
+        pipeline = load_pipeline(layout.ENCODERS, device)
+    else:
+        pipeline = _small_encoders(clips, settings)
+        pipeline.save_pretrained(layout.ENCODERS)
+    if params.model.reprojection:
+        depth = fit_network(examples_of(clips), settings.depth_channels, settings.depth_steps, False, device)
+        depth.save_pretrained(layout.ENCODERS / "depth")
+        pipeline.register_modules(depth=depth)
+        pipeline.save_config(layout.ENCODERS)
+    save_file({"text": pipeline.encode_text("").text.cpu()}, layout.EMPTY_PROMPT)
+
+
+def _small_encoders(clips: list[Clip], settings: Encoders) -> CoDrivePipeline:
     with loading(settings.text_model):
         tokenizer = AutoTokenizer.from_pretrained(settings.text_model, model_max_length=settings.text_tokens)
         text_encoder = AutoModel.from_pretrained(settings.text_model, use_safetensors=True)
@@ -58,11 +78,4 @@ def _fit_encoders(params: Params) -> None:
         settings.codec_patch,
         settings.latent_scale,
     )
-    depth = None
-    if params.model.reprojection:
-        depth = fit_network(
-            examples_of(clips), settings.depth_channels, settings.depth_steps, False, device_type(params.runtime)
-        )
-    pipeline = CoDrivePipeline(codec, text_encoder, tokenizer, FlowMatchEulerDiscreteScheduler(), depth=depth)
-    pipeline.save_pretrained(layout.ENCODERS)
-    save_file({"text": pipeline.encode_text("")}, layout.EMPTY_PROMPT)
+    return CoDrivePipeline(codec, text_encoder, tokenizer, FlowMatchEulerDiscreteScheduler())

@@ -14,8 +14,8 @@ from PIL import Image
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.shards import Row, read_clip, write_shard
 from codrive.pipeline.clips.video import RATE
-from codrive.pipeline.devices import loading
 from codrive.pipeline.errors import UserError
+from codrive.pipeline.loading import loading
 from codrive.pipeline.params.evaluation import Baseline
 from codrive.pipeline.seeds import seed_of
 

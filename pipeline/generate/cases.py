@@ -74,5 +74,7 @@ def generate_folder(clips: Path, model: Path, denoiser: Path | None, params: Par
     for folder, marker in ((model, "model_index.json"), (denoiser, "config.json")):
         if folder and not (folder / marker).exists():
             raise UserError(f"{folder} is not a model: it has no {marker}.")
+    if denoiser and (denoiser / layout.ADAPTERS).exists():
+        raise UserError(f"{denoiser} holds only adapters. Merge them with `codrive export`, and give that as --model.")
     generate_cases(clips, model, denoiser, params, out, out / RESUME, code_fingerprint("generate"))
     shutil.rmtree(out / RESUME)

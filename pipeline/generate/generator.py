@@ -12,9 +12,9 @@ from codrive.models.flow import Conditions, flow_loss, flow_times
 from codrive.models.transformer import CoDriveTransformer
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.shards import Row, read_clip, write_shard
-from codrive.pipeline.devices import load_pipeline
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.latents import clip_cameras
+from codrive.pipeline.loading import load_pipeline
 from codrive.pipeline.params.training import Generate
 from codrive.pipeline.seeds import seed_of
 
@@ -32,7 +32,7 @@ class Generator:
     ) -> None:
         self.pipeline = load_pipeline(model, device)
         if denoiser:
-            self.pipeline.transformer = CoDriveTransformer.from_pretrained(denoiser).to(device)
+            self.pipeline.transformer = CoDriveTransformer.from_pretrained(denoiser).to(device, self.pipeline.vae.dtype)
         self.clips, self.settings, self.shift, self.crf = clips, settings, shift, crf
 
     @torch.no_grad()
@@ -73,14 +73,12 @@ class Generator:
         generator = torch.Generator().manual_seed(seed_of(self.settings.seed, case.row["id"], "loss"))
         noises = torch.randn(count, *latents.shape, generator=generator).to(latents)
         times = flow_times((torch.arange(count)[:, None] + case.stratum) / count, self.shift).to(latents)
-        return {
-            name: sum(
-                flow_loss(self.pipeline.transformer, latents, *draw, conditions).item()
-                for draw in zip(noises, times, strict=True)
-            )
-            / count
-            for name, conditions in choices.items()
-        }
+        model, draws = self.pipeline.transformer, list(zip(noises, times, strict=True))
+        with torch.autocast(latents.device.type, torch.bfloat16, model.dtype == torch.bfloat16):
+            return {
+                name: sum(flow_loss(model, latents, *draw, conditions).item() for draw in draws) / count
+                for name, conditions in choices.items()
+            }
 
 
 def _exchanged(own: Cameras, other: Cameras) -> dict[str, Cameras]:

@@ -63,6 +63,16 @@ class Vllm(Group):
     startup_timeout: Positive
 
 
+class Size(Group):
+    height: Annotated[int, Field(ge=16, le=MAX_SIDE)]
+    width: Annotated[int, Field(ge=16, le=MAX_SIDE)]
+
+
+class Cache(Group):
+    clips: Literal["all", "posed", "none"]
+    sizes: tuple[Size, ...]
+
+
 class Encoders(Group):
     codec_patch: Count
     codec_channels: Count

@@ -12,6 +12,7 @@ from codrive.pipeline.params.root import Params
 
 PARAMS = Path("params.yaml")
 PRESETS = Path(__file__).parents[1] / "presets"
+BASES = {"smoke": "quick", "study": "quick", "lora": "paper", "node": "paper", "paper": "quick"}
 Kind = TypeVar("Kind", bound=BaseModel)
 
 
@@ -23,8 +24,12 @@ def read_yaml(source: Path | str, keep_comments: bool = False) -> Any:
 
 
 def preset(name: str) -> Any:
-    """A preset's values, with comments. Each is written as its differences from `quick`."""
-    return _merged(read_yaml(PRESETS / "quick.yaml", keep_comments=True), read_yaml(PRESETS / f"{name}.yaml"))
+    """A preset's values, with comments. Each is written as its differences from another."""
+    if name == "quick":
+        return read_yaml(PRESETS / "quick.yaml", keep_comments=True)
+    if name not in BASES:
+        raise UserError(f"there is no preset '{name}'. Choose quick, {', '.join(BASES)}.")
+    return _merged(preset(BASES[name]), read_yaml(PRESETS / f"{name}.yaml"))
 
 
 def with_overrides(values: Any, overrides: Sequence[str]) -> Any:
@@ -87,5 +92,6 @@ def change_params(path: Path, overrides: Sequence[str]) -> None:
 
 def command_params(overrides: Sequence[str]) -> Params:
     """The workspace's parameters, or the paper's sizes outside one."""
-    values = read_yaml(PARAMS) if PARAMS.exists() else preset("paper")
+    bare = ["sources=", "cases.real_sources=[]", "runtime={device: auto, model_workers: 1}"]
+    values = read_yaml(PARAMS) if PARAMS.exists() else with_overrides(preset("paper"), bare)
     return validated(with_overrides(values, overrides), PARAMS if PARAMS.exists() else "--set")

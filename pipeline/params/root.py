@@ -5,12 +5,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, StringConstraints, model_validator
 
 from codrive.pipeline.params.base import Count, Group, Natural, Positive
-from codrive.pipeline.params.data import KINDS, Caption, ClipSize, Encoders, Source, Vllm
+from codrive.pipeline.params.data import KINDS, Cache, Caption, ClipSize, Encoders, Size, Source, Vllm
 from codrive.pipeline.params.evaluation import Baseline, Cases, Evaluate, Perception
 from codrive.pipeline.params.simulation import Carla, Simulate
-from codrive.pipeline.params.training import Generate, Model, Sampler, Train
+from codrive.pipeline.params.training import Generate, Model, Sampler, Train, Training
 
 SIMULATED = ("pairs", "stand_in")
+BACKBONE_PATCH = 16  # pixels to a latent's side in HunyuanVideo-1.5
 REAL = "real"  # in a task, every entry of `sources`
 SourceName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
 
@@ -21,6 +22,7 @@ class Runtime(Group):
     device: Literal["auto", "cpu", "cuda"]
     checkpoint_minutes: Positive
     collection: str | None
+    training: Training
     carla: Carla
     vllm: Vllm
 
@@ -31,6 +33,7 @@ def _kinds_from_names(sources: Any) -> Any:
     return {
         name: {"kind": name.lower(), **source} if str(name).lower() in KINDS and isinstance(source, dict) else source
         for name, source in sources.items()
+        if source is not None  # a source that is left blank is switched off
     }
 
 
@@ -41,6 +44,7 @@ class Params(Group):
     simulate: Simulate
     caption: Caption
     encoders: Encoders
+    cache: Cache
     model: Model
     train: Train
     sampler: Sampler
@@ -70,9 +74,18 @@ class Params(Group):
 
     def check_trainable(self) -> None:
         """Rules that only bind the whole pipeline; `codrive ingest` may cut clips of any size."""
-        patch = self.encoders.codec_patch
-        if self.clips.height % patch or self.clips.width % patch:
-            raise ValueError(f"clips.height and clips.width must be multiples of encoders.codec_patch ({patch})")
+        patch = BACKBONE_PATCH if self.model.pretrained else self.encoders.codec_patch
+        shapes = [shape for stage in self.train.stages.values() for phase in stage.phases for shape in phase.shapes]
+        sizes: list[ClipSize | Size] = [self.clips, *self.cache.sizes, *shapes]
+        for height, width in ((size.height, size.width) for size in sizes):
+            if height % patch or width % patch:
+                raise ValueError(
+                    f"heights and widths must be multiples of {patch}, a latent's side; {height}x{width} is not"
+                )
+        if max((shape.frames for shape in shapes), default=0) > self.clips.frames:
+            raise ValueError(f"a training stage has a shape that is longer than clips.frames ({self.clips.frames})")
+        if self.train.recipe.lora_rank and not self.model.pretrained:
+            raise ValueError("train.recipe.lora_rank needs model.pretrained")
         if self.clips.frames < 5:
             raise ValueError("clips.frames must be at least 5")
         if self.encoders.codec_channels > 12 * patch**2:

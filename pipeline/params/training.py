@@ -1,10 +1,12 @@
 """Parameters of the model, its training and its sampler."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from codrive.pipeline.params.base import Count, Group, Natural, NonNegative, Positive, Share
+from codrive.pipeline.params.data import Length, Size
 
 
 class Backbone(Group):
@@ -15,6 +17,7 @@ class Backbone(Group):
 
 
 class Model(Group):
+    pretrained: str | None
     backbone: Backbone
     attention: Literal["interleaved", "local", "global"]
     global_every: Count
@@ -29,16 +32,35 @@ class Task(Group):
     fallback: tuple[str, ...] = ()  # used while `sources` hold no suitable clip
     vehicles: Count = 1
     views: Literal["center", "any", "all"] = "all"
+    min_views: Count = 1
     weight: Positive = 1.0
 
 
-class Stage(Group):
+class Shape(Size):
+    frames: Length
+
+
+class Phase(Group):
     steps: Natural
     batch: Count
     learning_rate: Positive
     final_learning_rate: NonNegative
+    shapes: tuple[Shape, ...] = ()  # of one view; each batch has one of them, or by default its clips' own
+
+
+class Stage(Phase):
     cameras: bool
     tasks: Annotated[tuple[Task, ...], Field(min_length=1)]
+    then: Phase | None = None
+    start: Annotated[Path, AfterValidator(Path.expanduser)] | None = None  # in place of the stage before
+
+    @property
+    def phases(self) -> list[Phase]:
+        return [phase for phase in (self, self.then) if phase and phase.steps and self.steps]
+
+    @property
+    def total_steps(self) -> int:
+        return sum(phase.steps for phase in self.phases)
 
 
 class Recipe(Group):
@@ -50,6 +72,24 @@ class Recipe(Group):
     caption_dropout: Share
     max_still_share: Share
     shift: Positive
+    precision: Literal["auto", "bf16", "fp32"]
+    lora_rank: Natural
+    ema: Annotated[float, Field(ge=0, lt=1)]
+    validate_every: Natural
+    validation_clips: Natural
+
+
+class Training(Group):
+    shard: Natural
+    sequence: Natural
+    micro_batch: Natural
+    recompute: bool
+    compile: bool
+    loaders: Count
+    data: str | None
+    keep_checkpoints: Count
+    preview_every: Natural
+    guard_hours: NonNegative
 
 
 class Train(Group):

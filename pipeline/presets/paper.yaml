@@ -1,4 +1,15 @@
-# The paper's data and benchmark. Commands use these outside a workspace.
+# The paper's data, recipe (appendix A.3) and benchmark. Commands use these sizes outside a workspace.
+runtime:
+  model_workers: 64
+  device: cuda
+  checkpoint_minutes: 30
+  training: {shard: 8, micro_batch: 1, recompute: true, loaders: 4, preview_every: 2000}
+sources:
+  opendv: {root: datasets/opendv, stride: 72}
+  nuscenes: {root: datasets/nuscenes, stride: 12}
+  waymo: {root: datasets/waymo, stride: 12}
+  pandaset: {root: datasets/pandaset}
+  openmars: {root: datasets/openmars, stride: 40}
 clips: {frames: 81, height: 384, width: 640, crf: 16}
 simulate:
   pairs:
@@ -23,8 +34,54 @@ caption:
   frames: 4
   max_tokens: 160
   max_failed_share: 0.02
-model: {reprojection: false}
-cases: {frames: 61, simulated: 100, real: 100}
+cache: {clips: posed, sizes: [{height: 192, width: 320}, {height: 384, width: 640}]}
+model: {pretrained: hunyuanvideo-community/HunyuanVideo-1.5-Diffusers-480p_i2v, translation_scale: 40, reprojection: false}
+train:
+  recipe: {warmup_steps: 200, validate_every: 500, validation_clips: 64}
+  stage1:
+    steps: 15000
+    batch: 64
+    learning_rate: 1.0e-5
+    final_learning_rate: 1.0e-5
+    shapes:
+      - {frames: 61, height: 192, width: 320}
+      - {frames: 81, height: 192, width: 320}
+      - {frames: 61, height: 288, width: 480}
+      - {frames: 81, height: 288, width: 480}
+      - {frames: 61, height: 384, width: 640}
+      - {frames: 81, height: 384, width: 640}
+    tasks: [{sources: [pairs, real], views: center}]
+  stage2:
+    steps: 15000
+    batch: 32
+    learning_rate: 1.0e-5
+    final_learning_rate: 1.0e-5
+    shapes: [{frames: 61, height: 192, width: 320}]
+    then: {steps: 15000, batch: 16, learning_rate: 1.0e-5, final_learning_rate: 1.0e-5, shapes: [{frames: 61, height: 384, width: 640}]}
+    tasks: [{sources: [pairs, real], views: center, min_views: 3}]
+  stage3:
+    steps: 15000
+    batch: 16
+    learning_rate: 1.0e-5
+    final_learning_rate: 1.0e-5
+    shapes: [{frames: 61, height: 192, width: 320}]
+    then: {steps: 15000, batch: 16, learning_rate: 1.0e-5, final_learning_rate: 1.0e-5, shapes: [{frames: 61, height: 384, width: 640}]}
+    tasks: [{sources: [pairs, real], min_views: 3}]
+  stage4:
+    steps: 10000
+    batch: 16
+    learning_rate: 3.0e-5
+    final_learning_rate: 3.0e-5
+    shapes: [{frames: 61, height: 192, width: 320}]
+  stage5:
+    steps: 5000
+    batch: 16
+    learning_rate: 1.0e-5
+    final_learning_rate: 1.0e-5
+    shapes: [{frames: 61, height: 384, width: 640}]
+    tasks: [{sources: [pairs], vehicles: 2}, {sources: [real], min_views: 3}]
+sampler: {steps: 50, guidance: 6, shift: 5}
+cases: {frames: 61, simulated: 100, real: 100, real_sources: [openmars]}
 evaluate:
   depth: {kind: unidepth, model: lpiccinelli/unidepth-v2-vitl14}
   detector: {kind: transformers, model: PekingU/rtdetr_v2_r101vd}

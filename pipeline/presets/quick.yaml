@@ -6,6 +6,17 @@ runtime: # changing these reruns nothing
   device: auto # auto, cpu or cuda
   checkpoint_minutes: 5
   collection: # a path or URL that `codrive collect` fills; when set, `dvc repro` adopts its clips
+  training:
+    shard: 0 # workers across which the weights are split, with copies beyond that; 0 is all
+    sequence: 0 # workers that share each sample; 0 is as few as leave no worker idle
+    micro_batch: 0 # samples that a worker takes at once; 0 is its whole share of the batch
+    recompute: false # activation checkpointing
+    compile: false
+    loaders: 1 # threads that read ahead, for each worker
+    data: # a URL that holds a copy of the workspace's data/, from which the workers then read
+    keep_checkpoints: 2
+    preview_every: 0 # steps between sample videos
+    guard_hours: 1 # worker-hours of training that an edit may discard without asking
   carla:
     binary: # one of: the path of CarlaUE4.sh,
     image: # a container image, such as carlasim/carla:0.9.16,
@@ -96,7 +107,12 @@ encoders:
   text_model: sentence-transformers/all-MiniLM-L6-v2
   text_tokens: 48
 
+cache: # latents that are computed once; all others are encoded during training
+  clips: all # all, posed or none
+  sizes: [] # as {height, width}; by default the clips' own
+
 model:
+  pretrained: # HunyuanVideo-1.5 in diffusers' layout, by hub name or folder; it replaces `backbone` and the encoders
   backbone: {blocks: 4, heads: 2, head_width: 48, mlp_ratio: 2}
   attention: interleaved # interleaved, local or global
   global_every: 2
@@ -117,6 +133,11 @@ train:
     caption_dropout: 0.1
     max_still_share: 0.1 # of each source's clips may show a vehicle that stands still
     shift: 3 # of the noise levels, toward noise
+    precision: auto # auto is bf16 on a GPU; trained weights are always kept in fp32
+    lora_rank: 0 # 0 trains all weights
+    ema: 0 # decay of the average of the weights that a stage hands on; 0 is off
+    validate_every: 200 # steps; 0 is never
+    validation_clips: 4
   # A task's sources are `pairs`, `stand_in`, names under `sources`, or `real` for all of those names.
   stage1: # one view, no cameras
     steps: 100

@@ -12,7 +12,7 @@ encoders: {codec_channels: 16, depth_channels: 4, depth_steps: 10}
 model:
   backbone: {blocks: 2, heads: 2, head_width: 16}
 train:
-  recipe: {warmup_steps: 1}
+  recipe: {warmup_steps: 1, validation_clips: 1}
   stage1: {steps: 6}
   stage2: {steps: 4}
   stage3: {steps: 3}

@@ -25,7 +25,8 @@ def generate_scene(file: Path, model: Path, out: Path, params: Params) -> None:
     # Imported only now, so that a mistake in the scene is reported at once.
     import torch
 
-    from codrive.pipeline.devices import device_type, load_pipeline
+    from codrive.pipeline.devices import device_type
+    from codrive.pipeline.loading import load_pipeline
 
     pipeline = load_pipeline(model, device_type(params.runtime))
     pipeline.set_progress_bar_config(disable=False, leave=False)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from codrive.pipeline import layout
-from codrive.pipeline.clips.shards import read_manifest
+from codrive.pipeline.clips.shards import PLACE, read_manifest
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.params.root import REAL, SIMULATED, Params
 from codrive.pipeline.params.training import Stage, Task
@@ -18,13 +19,9 @@ from codrive.pipeline.stages import Context
 
 
 def run(context: Context) -> None:
-    tables = []
-    for folder in ("simulated", REAL):
-        manifest = read_manifest(layout.LATENTS / folder)
-        paths = pc.binary_join_element_wise(folder, manifest["shard"], "/")
-        tables.append(manifest.drop_columns(["shard", "description"]).append_column("shard", paths))
-    clips = pa.concat_tables(tables).filter(pc.field("split") == "train")
-    clips = with_few_still(clips, context.params.train.recipe.max_still_share).combine_chunks()
+    recipe = context.params.train.recipe
+    clips = with_validation(all_clips(), recipe.validation_clips)
+    clips = with_few_still(clips.filter(pc.field("split") != "test"), recipe.max_still_share).combine_chunks()
     benchmark_scenes = set(read_manifest(layout.BENCHMARK)["scene"].to_pylist())
     so_far: list[Stage] = []
     layout.SELECTIONS.mkdir(parents=True, exist_ok=True)
@@ -37,6 +34,33 @@ def run(context: Context) -> None:
         pq.write_table(chosen, layout.SELECTIONS / f"{name}.parquet")
         so_far.append(stage)
         (layout.SELECTIONS / f"{name}.json").write_text(json.dumps(model_for(so_far, context.params), indent=1))
+
+
+def all_clips() -> pa.Table:
+    """Every clip with its prompt and its place below data/, and the place of its latents if they are cached."""
+
+    def placed(folder: Path) -> pa.Table:
+        manifest = read_manifest(folder)
+        paths = pc.binary_join_element_wise(folder.relative_to(layout.DATA).as_posix(), manifest["shard"], "/")
+        return manifest.drop_columns("shard").append_column("shard", paths)
+
+    clips = pa.concat_tables(map(placed, [*(layout.SIMULATED_CLIPS / name for name in SIMULATED), layout.REAL_CLIPS]))
+    latents = pa.concat_tables(placed(layout.LATENTS / name) for name in ("simulated", REAL))
+    captions = pq.read_table(layout.CAPTIONS)
+    prompts = pc.coalesce(clips["description"], captions["caption"].take(pc.index_in(clips["id"], captions["id"])))
+    cached = latents.select(PLACE).take(pc.index_in(clips["id"], latents["id"]))
+    return (
+        clips.drop_columns("description")
+        .append_column("description", prompts)
+        .append_column("latents", cached.to_struct_array())
+    )
+
+
+def with_validation(clips: pa.Table, count: int) -> pa.Table:
+    """Simulated clips have no splits, so `count` of the pairs, at most a fifth, are set aside."""
+    pairs = sorted(clips.filter(pc.field("source") == "pairs")["id"].to_pylist(), key=digest)
+    aside = pc.is_in(clips["id"], pa.array(pairs[: min(count, len(pairs) // 5)], pa.string()))
+    return clips.drop_columns("split").append_column("split", pc.if_else(aside, "val", clips["split"]))
 
 
 def with_few_still(clips: pa.Table, share: float) -> pa.Table:
@@ -59,24 +83,33 @@ def model_for(stages: list[Stage], params: Params) -> dict[str, Any]:
     if any(task.vehicles > 1 for stage in stages for task in stage.tasks):
         options |= model.model_dump(include={"attention", "global_every"})
         options["geometry"] = "none" if options["geometry"] == "none" else model.geometry
+    if model.pretrained:
+        return {"options": options}
     return {"backbone": model.backbone.model_dump(), "latent_scale": params.encoders.latent_scale, "options": options}
 
 
 def select(clips: pa.Table, name: str, stage: Stage, held_out: tuple[str, ...]) -> pa.Table:
+    shortest = max((min(shape.frames for shape in phase.shapes) for phase in stage.phases if phase.shapes), default=1)
+
     def suitable(task: Task, sources: tuple[str, ...]) -> pa.Table:
         named = pc.field("source").isin(pa.array(sources, pa.string()))
         if REAL in sources:
             named |= ~pc.field("source").isin([*SIMULATED, *held_out])
-        fits = named & (pc.field("vehicles") >= task.vehicles)
-        return clips.filter(fits & pc.field("posed") if stage.cameras else fits)
+        fits = named & (pc.field("vehicles") >= task.vehicles) & (pc.field("views") >= task.min_views)
+        fits &= pc.field("frames") >= shortest
+        found = clips.filter(fits & pc.field("posed") if stage.cameras else fits)
+        return found if "train" in found["split"].unique().to_pylist() else found.slice(0, 0)
 
     parts = []
     for index, task in enumerate(stage.tasks):
         chosen = suitable(task, task.sources) or suitable(task, task.fallback)
         if not chosen and stage.steps:
-            needs = f"{task.vehicles} vehicle(s)" + (" and poses" if stage.cameras else "")
+            needs = (
+                f"{task.vehicles} vehicle(s), {task.min_views} view(s), {shortest} frame(s)"
+                + " and poses" * stage.cameras
+            )
             raise UserError(
-                f"train.{name} has a task whose sources ({', '.join(task.sources)}) hold no clip with {needs}.\n"
+                f"a task of train.{name} finds in {', '.join(task.sources)} no training clip with {needs}.\n"
                 "Add a source, give the task a `fallback`, or set the stage's steps to 0."
             )
         parts.append(chosen.append_column("task", pa.array([index] * len(chosen), pa.int32())))

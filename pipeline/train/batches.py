@@ -1,49 +1,36 @@
-"""Which clips each step sees, and their tensors. Both follow from the seed and the step alone."""
+"""A step's tensors: from cached latents where there are some, else encoded here. Noise follows from seed and place."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-import numpy as np
+import pyarrow as pa
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from codrive.models.cameras import Cameras
-from codrive.models.flow import Conditions, Latents, flow_times
-from codrive.pipeline.clips.shards import Row
-from codrive.pipeline.latents import EncodedClip
-from codrive.pipeline.params.training import Recipe, Stage, Task
+from codrive.models.flow import Conditions, Latents, Prompt, flow_times
+from codrive.models.pipeline import CoDrivePipeline
+from codrive.pipeline import layout
+from codrive.pipeline.clips.format import Clip
+from codrive.pipeline.clips.shards import Row, read_sample
+from codrive.pipeline.latents import EncodedClip, Excerpt, member_of
+from codrive.pipeline.loading import load_pipeline
+from codrive.pipeline.params.training import Recipe
 from codrive.pipeline.seeds import random_stream, seed_of
+from codrive.pipeline.stores import open_storage
+from codrive.pipeline.train.schedule import Step
+
+TIME_STRIDE = 4
 
 
-def schedule(rows: Sequence[Row], stage: Stage, seed: int) -> Iterator[tuple[Task, list[Row]]]:
-    """Every step's task and clips, for all workers together."""
-    streams = [
-        _epochs([row for row in rows if row["task"] == index], task, stage.batch, seed_of(seed, index))
-        for index, task in enumerate(stage.tasks)
-    ]
-    weights = np.array([task.weight for task in stage.tasks])
-    random = random_stream(seed, "tasks")
-    while True:
-        index = random.choice(len(weights), p=weights / weights.sum())
-        yield stage.tasks[index], next(streams[index])
-
-
-def _epochs(rows: list[Row], task: Task, batch: int, seed: int) -> Iterator[list[Row]]:
-    """Each clip once an epoch, in batches of one shape."""
-    shapes = defaultdict(list)
-    for row in rows:
-        shapes[row["frames"], row["height"], row["width"], row["views"] if task.views == "all" else 1].append(row)
-    for epoch in count():
-        random = random_stream(seed, epoch)
-        batches = []
-        for alike in shapes.values():
-            order = np.resize(random.permutation(len(alike)), (-(-len(alike) // batch), batch))
-            batches += [[alike[index] for index in indices] for indices in order]
-        yield from (batches[index] for index in random.permutation(len(batches)))
+@dataclass(frozen=True)
+class Sample:
+    clip: EncodedClip | Excerpt
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -54,58 +41,64 @@ class Batch:
     conditions: Conditions
 
 
-@dataclass(frozen=True)
 class Loader:
-    root: Path
-    stage: Stage
-    recipe: Recipe
-    empty_prompt: Tensor
-    seed: int
-    device: torch.device
+    def __init__(
+        self, clips: pa.Table, data: str, encoders: Path, cameras: bool, recipe: Recipe, seed: int, device: torch.device
+    ) -> None:
+        self.clips, self.encoders, self.cameras = clips, encoders, cameras
+        self.recipe, self.seed, self.device = recipe, seed, device
+        self.storage, self.root = open_storage(data)
+        self.empty_prompt = Prompt(load_file(encoders / layout.EMPTY_PROMPT.name)["text"])
 
-    def load(self, task: Task, rows: list[Row], step: int, places: Sequence[int]) -> Batch:
-        """The samples at the given places of a step's batch."""
-        # Neighbours with equally long text share an attention call.
-        samples = sorted(
-            (self._sample(task, rows[place], step, place) for place in places), key=lambda s: len(s["text"])
-        )
+    @cached_property
+    def pipeline(self) -> CoDrivePipeline:
+        """Loaded when first needed: a stage whose latents are all cached keeps the memory."""
+        return load_pipeline(self.encoders, str(self.device))
 
-        def stacked(name: str) -> Tensor:
-            return torch.stack([sample[name] for sample in samples])
-
-        latents = stacked("latents").to(self.device).float()
-        text = pad_sequence([sample["text"].float() for sample in samples], batch_first=True).to(self.device)
-        lengths = torch.tensor([len(sample["text"]) for sample in samples], device=self.device)
-        conditions = Conditions(
-            first=latents[:, :, :, :, :1],
-            text=text,
-            text_mask=torch.arange(text.shape[1], device=self.device) < lengths[:, None],
-            cameras=Cameras(stacked("world_from_camera"), stacked("intrinsics")) if self.stage.cameras else None,
-            reprojected=stacked("reprojected").to(self.device).float() if "reprojected" in samples[0] else None,
-        )
-        time = flow_times(stacked("quantile"), self.recipe.shift)
-        return Batch(latents, stacked("noise").to(self.device), time.to(self.device), conditions)
-
-    def _sample(self, task: Task, row: Row, step: int, place: int) -> dict[str, Tensor]:
-        clip = EncodedClip.read(self.root / row["shard"], row["offset"], row["size"])
-        random = random_stream(self.seed, step, place)
+    def read(self, step: Step, place: int) -> Sample:
+        """The part that needs no GPU, and may run in a thread."""
+        (row,), task, shape = self.clips.slice(step.rows[place], 1).to_pylist(), step.task, step.shape
+        random, middle = random_stream(seed := seed_of(self.seed, step.number, place)), row["views"] // 2
         # In random order, so that the first vehicle is not always the warm-coloured one.
         vehicles = random.permutation(row["vehicles"])[: task.vehicles].tolist()
-        one_view = int(random.integers(row["views"])) if task.views == "any" else row["views"] // 2
-        views = slice(None) if task.views == "all" else slice(one_view, one_view + 1)
-        latents = clip.latents[vehicles, views]
-        sample = {
-            "latents": latents,
-            "noise": torch.randn(
-                latents.shape, generator=torch.Generator().manual_seed(seed_of(self.seed, step, place))
-            ),
-            "quantile": torch.tensor(random.uniform(1e-4, 1 - 1e-4), dtype=torch.float32),
-            "text": self.empty_prompt if random.random() < self.recipe.caption_dropout else clip.text,
-        }
-        if self.stage.cameras:
-            assert clip.world_from_camera is not None and clip.intrinsics is not None  # noqa: PT018
-            sample["world_from_camera"] = clip.world_from_camera[:, vehicles, views]
-            sample["intrinsics"] = clip.intrinsics[vehicles, views]
-            if clip.reprojected is not None:
-                sample["reprojected"] = clip.reprojected[vehicles, views]
-        return sample
+        view = int(random.integers(row["views"])) if task.views == "any" else middle
+        views = slice(None) if task.views == "all" else slice(view, view + 1)
+        members = self._members(row | row["latents"]) if row["latents"] and row["latents"]["shard"] else {}
+        if member := members.get(member_of(shape.height, shape.width)):
+            cached = EncodedClip.from_bytes(member)
+            if cached.images is None or view == middle:
+                return Sample(cached.part(vehicles, views, shape.frames // TIME_STRIDE + 1), seed)
+        clip, chosen = Clip.from_sample(self._members(row)), range(row["views"])[views]
+        return Sample(
+            Excerpt.of(clip, row["description"], vehicles, chosen, shape.frames, shape.height, shape.width), seed
+        )
+
+    def _members(self, row: Row) -> dict[str, Any]:
+        with self.storage.open_input_file(path := f"{self.root}/{row['shard']}") as file:
+            return read_sample(file, path, row)
+
+    def batch(self, samples: Sequence[Sample]) -> Batch:
+        drawn = []
+        for sample in samples:
+            clip = EncodedClip.encode(sample.clip, self.pipeline) if isinstance(sample.clip, Excerpt) else sample.clip
+            dropout, quantile = random_stream(sample.seed, "noise").uniform(1e-4, 1 - 1e-4, 2).tolist()
+            prompt = self.empty_prompt if dropout < self.recipe.caption_dropout else Prompt(clip.text, clip.glyphs)
+            noise = torch.randn(clip.latents.shape, generator=torch.Generator().manual_seed(sample.seed))
+            drawn.append((clip, prompt, noise, quantile))
+        drawn.sort(key=lambda each: len(each[1].text))  # neighbours with equally long text share an attention call
+        clips, prompts, noises, quantiles = zip(*drawn, strict=True)
+
+        def stacked(name: str) -> Any:
+            present = getattr(clips[0], name) is not None
+            return torch.stack([getattr(clip, name).to(self.device).float() for clip in clips]) if present else None
+
+        latents, cameras = stacked("latents"), None
+        if self.cameras:
+            cameras = Cameras(
+                *(torch.stack([getattr(clip, name) for clip in clips]) for name in ("world_from_camera", "intrinsics"))
+            )
+        conditions = Conditions(
+            latents[:, :, :, :, :1], prompts, cameras, stacked("reprojected") if cameras else None, stacked("images")
+        )
+        time = flow_times(torch.tensor(quantiles), self.recipe.shift)
+        return Batch(latents, torch.stack(noises).to(self.device), time.to(self.device), conditions)

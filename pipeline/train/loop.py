@@ -1,9 +1,12 @@
 """The training loop of every stage. It needs torch alone: a process group, if there is one, is set up outside."""
 
+import math
 import time
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
@@ -11,23 +14,31 @@ from typing import Protocol
 
 import pyarrow.parquet as pq
 import torch
-import torch.distributed as dist
-from safetensors.torch import load_file
-from torch.nn.parallel import DistributedDataParallel
 
+from codrive.models.encoders import Frames
 from codrive.models.flow import flow_loss
-from codrive.models.transformer import CoDriveTransformer
+from codrive.pipeline import progress
 from codrive.pipeline.errors import UserError
-from codrive.pipeline.params.training import Recipe, Stage
-from codrive.pipeline.progress import Progress
+from codrive.pipeline.params.training import Recipe, Stage, Training
 from codrive.pipeline.seeds import seed_of
-from codrive.pipeline.train import resume
-from codrive.pipeline.train.batches import Loader, schedule
-from codrive.pipeline.train.optimizers import learning_rate, make_optimizers
+from codrive.pipeline.train.batches import Loader, Sample
+from codrive.pipeline.train.checkpoints import Checkpoints, Progress
+from codrive.pipeline.train.meter import Meter
+from codrive.pipeline.train.model import Start, build, save
+from codrive.pipeline.train.optimizers import Updater
+from codrive.pipeline.train.schedule import Step, batches, schedule
+from codrive.pipeline.train.sequence import sharing_samples
+from codrive.pipeline.train.sharding import distribute
+from codrive.pipeline.train.team import Team
+
+STEPS_AHEAD = 2
+Reading = list[list[Future[Sample]]]  # by round and place
 
 
 class Log(Protocol):
-    def add(self, values: dict[str, float]) -> None: ...
+    def add(self, values: dict[str, float], speeds: dict[str, float]) -> None: ...
+
+    def add_video(self, frames: Frames) -> None: ...
 
     def close(self, samples: Counter[str]) -> None: ...
 
@@ -37,81 +48,137 @@ class Job:
     name: str
     stage: Stage
     recipe: Recipe
-    start: Callable[[], CoDriveTransformer]
+    training: Training
+    start: Start
     selection: Path
-    latents: Path
-    empty_prompt: Path
-    checkpoint: Path  # where an interrupted run continues from
+    data: str  # the path or URL below which the selection's shards are
+    encoders: Path
+    checkpoints: Path
     checkpoint_seconds: float
     out: Path
     open_log: Callable[[], Log]
 
 
+class Trainer:
+    def __init__(self, job: Job, device: torch.device, threads: ThreadPoolExecutor) -> None:
+        self.job, self.threads, self.seed = job, threads, seed_of(job.recipe.seed, job.name)
+        half = job.recipe.precision == "bf16" or (job.recipe.precision == "auto" and device.type == "cuda")
+        self.autocast = partial(torch.autocast, device.type, torch.bfloat16, half)
+        shard = partial(distribute, training=job.training, device=device, half=half)
+        self.model = build(job.start, device, torch.bfloat16 if half else torch.float32, shard).train()
+        self.team = Team(job.training, self.model.backbone_config.num_attention_heads, device)
+        self.updater, self.meter = Updater(self.model, job.recipe), Meter(self.model, device, half, self.team.size)
+        self.clips = pq.read_table(job.selection)
+        self.loader = Loader(self.clips, job.data, job.encoders, job.stage.cameras, job.recipe, self.seed, device)
+
+    def steps(self) -> Iterator[Step]:
+        return schedule(self.clips, self.job.stage, self.job.recipe.warmup_steps, self.seed)
+
+    def read_ahead(self, steps: Iterable[Step]) -> Iterator[tuple[Step, Reading]]:
+        queue: deque[tuple[Step, Reading]] = deque()
+        for step in steps:
+            rounds = self.team.share(len(step.rows)).rounds
+            queue.append(
+                (step, [[self.threads.submit(self.loader.read, step, place) for place in own] for own in rounds])
+            )
+            if len(queue) > STEPS_AHEAD:
+                yield queue.popleft()
+        yield from queue
+
+    def loss(self, step: Step, reading: Reading) -> float:
+        """This worker's part of the batch's mean loss. Gradients, if enabled, are left in the model."""
+        share, total = self.team.share(len(step.rows)), 0.0
+        with sharing_samples(self.model, share.group):
+            for futures, weight in zip(reading, share.weights, strict=True):
+                with self.meter.waiting():
+                    samples = [future.result() for future in futures]
+                batch = self.loader.batch(samples)
+                with self.autocast():
+                    loss = (
+                        weight * flow_loss(self.model, batch.latents, batch.noise, batch.time, batch.conditions).sum()
+                    )
+                if torch.is_grad_enabled():
+                    (self.team.size * loss).backward()  # FSDP averages over the workers
+                    self.meter.count(batch, weight * len(step.rows))
+                total += loss.item()
+        return total
+
+    def take(self, step: Step, reading: Reading) -> dict[str, float]:
+        (loss,), norm = self.team.summed(self.loss(step, reading)), self.updater.clip_gradients()
+        if not math.isfinite(loss + norm):
+            clips = ", ".join(self.clips["id"].take(step.rows).to_pylist())
+            raise UserError(
+                f"{self.job.name}: the loss is not finite at step {step.number + 1}, on {clips}. "
+                "Try a lower learning rate."
+            )
+        self.updater.update(step.number, step.learning_rate)
+        return {"loss": loss, "gradient_norm": norm, "learning_rate": step.learning_rate}
+
+    def held_out(self, now: Step) -> list[Step]:
+        """Validation batches: the same clips, noise and times throughout a phase."""
+        stage, count = self.job.stage, self.job.recipe.validation_clips
+        phase = stage.phases[0 if now.number < stage.steps else -1]
+        draws = islice(batches(self.clips, "val", stage, phase, self.seed), math.ceil(count / phase.batch))
+        return [Step(-1 - number, *draw, 0.0) for number, draw in enumerate(draws)]
+
+    @torch.no_grad()
+    def validate(self, now: Step) -> dict[str, float]:
+        losses = [self.loss(*each) for each in self.read_ahead(self.held_out(now))]
+        return {"validation_loss": self.team.summed(fmean(losses))[0]} if losses else {}
+
+    @torch.no_grad()
+    def preview(self, now: Step) -> Frames:
+        """All workers make the same video, since each holds a part of the weights."""
+        pipeline = self.loader.pipeline
+        sample = self.loader.read(next(iter(self.held_out(now)), replace(now, number=-1)), 0)
+        batch, pipeline.transformer = self.loader.batch([sample]), self.model
+        with self.autocast(), sharing_samples(self.model, self.team.share(1).group):
+            latents = pipeline.sample(batch.conditions, batch.latents.shape[4], 20, 1, torch.Generator().manual_seed(0))
+        return pipeline.decode_video(latents[0])
+
+
 def train(job: Job, device: torch.device, stop_requested: Callable[[], bool] = lambda: False) -> bool:
     """Returns whether the stage was finished, rather than stopped and saved."""
-    rank, workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-    stage, seed = job.stage, seed_of(job.recipe.seed, job.name)
-    model = job.start().to(device).train()
-    optimizers = make_optimizers(model, job.recipe)
-    history = resume.load(job.checkpoint, model, optimizers)
-    network = DistributedDataParallel(model, find_unused_parameters=True) if workers > 1 else model
-    loader = Loader(job.latents, stage, job.recipe, load_file(job.empty_prompt)["text"], seed, device)
-    # A worker that the batch has no sample for repeats one with weight 0, to keep in step with the others.
-    places = range(rank, stage.batch, workers)
-    weight = len(places) / stage.batch
-    log = job.open_log() if rank == 0 else None
-    samples: Counter[str] = Counter()
-    saved = time.monotonic()
+    with ThreadPoolExecutor(job.training.loaders) as threads:
+        trainer, total = Trainer(job, device, threads), job.stage.total_steps
+        team, checkpoints = (
+            trainer.team,
+            Checkpoints(job.checkpoints, job.training.keep_checkpoints, trainer.updater.state()),
+        )
+        done = checkpoints.restore() or Progress(start=job.start)
+        log, saved = job.open_log() if team.rank == 0 else None, time.monotonic()
+        for values in done.history if log else []:
+            assert log is not None
+            log.add(values, {})
 
-    with Progress(f"Training {job.name}", stage.steps, len(history), quiet=rank > 0) as progress:
-        for step, (task, rows) in enumerate(
-            islice(schedule(pq.read_table(job.selection).to_pylist(), stage, seed), stage.steps)
-        ):
-            samples.update(row["source"] for row in rows)
-            if step == len(history):
-                started = time.monotonic()
-                batch = loader.load(task, rows, step, places or [0])
-                with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
-                    loss = weight * flow_loss(network, batch.latents, batch.noise, batch.time, batch.conditions).mean()
-                (workers * loss).backward()
-                norm = torch.nn.utils.clip_grad_norm_(model.parameters(), job.recipe.clip_norm).item()
-                total_loss, stopping = _summed([loss.item(), stop_requested()], device)
-                if not abs(total_loss + norm) < float("inf"):
-                    clips = ", ".join(row["id"] for row in rows)
-                    raise UserError(
-                        f"{job.name}: the loss is not finite at step {step + 1}, on {clips}. Try a lower learning rate."
-                    )
-                rate = learning_rate(step, stage, job.recipe)
-                _update(optimizers, rate)
-                tokens = stage.batch * batch.latents[0, :, :, 0].numel()
-                # Shown, not logged: the logs are outputs, whose bytes must repeat.
-                speed = tokens / (time.monotonic() - started)
-                history.append({"loss": total_loss, "gradient_norm": norm, "learning_rate": rate})
-                recent = fmean(values["loss"] for values in history[-20:])
-                progress.advance(f"loss {recent:.4f}, {speed:,.0f} tokens/s")
-                if rank == 0 and (stopping or time.monotonic() - saved > job.checkpoint_seconds):
-                    resume.save(job.checkpoint, model, optimizers, history)
+        with progress.Progress(f"Training {job.name}", total, len(done.history), quiet=team.rank > 0) as bar:
+            trainer.meter.read()
+            for step, reading in trainer.read_ahead(islice(trainer.steps(), len(done.history), None)):
+                values, number = trainer.take(step, reading), step.number + 1
+                seconds, speeds = trainer.meter.read()
+                if job.recipe.validate_every and (number % job.recipe.validate_every == 0 or number == total):
+                    values |= trainer.validate(step)
+                video = trainer.preview(step) if number % (job.training.preview_every or total + 1) == 0 else None
+                done.history.append(values)
+                done.hours += team.size * seconds / 3600
+                recent = fmean(values["loss"] for values in done.history[-20:])
+                bar.advance(f"loss {recent:.4f}, {speeds['tokens_per_second']:,.0f} tokens/s")
+                if log:
+                    log.add(values, speeds)
+                    if video is not None:
+                        log.add_video(video)
+                stopping, due = team.summed(stop_requested(), time.monotonic() - saved > job.checkpoint_seconds)
+                if stopping or due or number == total:
+                    checkpoints.save(done)
                     saved = time.monotonic()
                 if stopping:
+                    checkpoints.finish()
                     return False
-            if log:
-                log.add(history[step])
+                trainer.meter.read()
+    checkpoints.finish(keep=1)  # the last one stays, for training on
+    save(trainer.model, trainer.updater.result, job.start, job.out if log else None)
     if log:
-        model.save_pretrained(job.out)
-        log.close(samples)
+        sources = trainer.clips["source"].to_numpy()
+        log.close(Counter(source for step in trainer.steps() for source in sources[step.rows]))
+    team.summed(0)  # no worker leaves before the model is written
     return True
-
-
-def _update(optimizers: list[torch.optim.Optimizer], rate: float) -> None:
-    for optimizer in optimizers:
-        for group in optimizer.param_groups:
-            group["lr"] = rate * group["share"]
-        optimizer.step()
-        optimizer.zero_grad()
-
-
-def _summed(values: list[float], device: torch.device) -> list[float]:
-    total = torch.tensor(values, dtype=torch.float64, device=device)
-    if dist.is_initialized():
-        dist.all_reduce(total)
-    return total.tolist()

@@ -1,27 +1,60 @@
-"""The model that a stage starts from."""
+"""The model that a stage starts from, and the one that it hands on. Neither is ever whole on a worker that shards."""
 
 import json
+from collections import deque
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 import torch
+from pydantic import BaseModel
 from safetensors.torch import load_file
+from torch import Tensor
 
-from codrive.models.transformer import CoDriveTransformer
+from codrive.models.transformer import CoDriveTransformer, is_added
 from codrive.pipeline import layout
-from codrive.pipeline.params.training import Backbone
+from codrive.pipeline.errors import UserError
+from codrive.pipeline.params.training import Backbone, Recipe
+from codrive.pipeline.seeds import seed_of
+from codrive.pipeline.train.sharding import own_part, whole
+from codrive.pipeline.weights import Weights, base_of, open_weights, read_config, write_denoiser
+
+ADAPTED = r"transformer_blocks\.\d+\.(attn\.(to_[qkv]|to_out\.0|add_[qkv]_proj|to_add_out)|ff\w*\.net\.(0\.proj|2))"
 
 
-def start_model(plan: Path, previous: Path | None, encoders: Path, seed: int) -> CoDriveTransformer:
+class Start(BaseModel, frozen=True):
+    config: dict[str, Any]
+    workspace: Path
+    folders: tuple[Path, ...]  # of weights, within the workspace or absolute; none for a new small model
+    lora_rank: int
+    seed: int
+    latent_scale: float = 1.0
+
+
+def plan_start(plan: Mapping[str, Any], previous: Path | None, encoders: Path, recipe: Recipe) -> Start:
     """`plan` is the stage's file from the select stage."""
-    settings = json.loads(plan.read_text())
+    folders: tuple[Path, ...] = ()
     if previous:
-        return cast(
-            CoDriveTransformer, CoDriveTransformer.from_pretrained(previous).with_options(**settings["options"])
-        )
-    channels = json.loads((encoders / "vae" / "config.json").read_text())["latent_channels"]
-    size = Backbone(**settings["backbone"])
-    backbone = {
+        config, folders = read_config(previous), (*filter(None, [base_of(previous)]), previous)
+        if "backbone" not in config:
+            raise UserError(f"{previous} is not a CoDrive denoiser, such as outputs/stages/stage3.")
+    elif "backbone" in plan:
+        config = {"backbone": _small_backbone(Backbone(**plan["backbone"]), encoders), "scratch_aids": True}
+    else:
+        config, folders = {"backbone": read_config(encoders / layout.BACKBONE.name)}, (encoders / layout.BACKBONE.name,)
+    return Start(
+        config=config | plan["options"],
+        workspace=Path.cwd(),
+        folders=folders,
+        lora_rank=recipe.lora_rank,
+        seed=recipe.seed,
+        latent_scale=plan.get("latent_scale", 1.0),
+    )
+
+
+def _small_backbone(size: Backbone, encoders: Path) -> dict[str, Any]:
+    channels = read_config(encoders / "vae")["latent_channels"]
+    return {
         "in_channels": 2 * channels + 1,
         "out_channels": channels,
         "num_attention_heads": size.heads,
@@ -34,7 +67,69 @@ def start_model(plan: Path, previous: Path | None, encoders: Path, seed: int) ->
         "image_embed_dim": 1,
         "rope_axes_dim": [size.head_width // 4, 3 * size.head_width // 8, 3 * size.head_width // 8],
     }
-    torch.manual_seed(seed)
-    return cast(
-        CoDriveTransformer, CoDriveTransformer.from_scratch(backbone, settings["latent_scale"], **settings["options"])
-    )
+
+
+def empty_model(config: Mapping[str, Any], lora_rank: int, frozen: torch.dtype) -> CoDriveTransformer:
+    """On the meta device, with its adapters, and each weight marked as trained or not."""
+    with torch.device("meta"):
+        model: CoDriveTransformer = CoDriveTransformer(**config)
+        if lora_rank:
+            from peft import LoraConfig, inject_adapter_in_model
+
+            inject_adapter_in_model(LoraConfig(r=lora_rank, lora_alpha=lora_rank, target_modules=ADAPTED), model)
+    for name, weight in model.named_parameters():
+        # Only prompts with quotes reach the glyph projection, and workers that disagree about a gradient hang.
+        weight.requires_grad = is_added(name) or ".lora_" in name if lora_rank else "context_embedder_2" not in name
+        if lora_rank and not weight.requires_grad:
+            weight.data = weight.data.to(frozen)
+    return model
+
+
+@torch.no_grad()
+def build(
+    start: Start,
+    device: torch.device,
+    frozen: torch.dtype = torch.float32,
+    shard: Callable[[Any], None] = lambda _: None,
+) -> CoDriveTransformer:
+    model = empty_model(start.config, start.lora_rank, frozen)
+    shard(model)
+    model.to_empty(device=device)
+    stored = open_weights(*(start.workspace / folder for folder in start.folders)) or _new_weights(start)
+    for name, weight in model.state_dict().items():
+        if read := stored.pop(name.replace(".base_layer", ""), None):
+            value = read()
+        elif ".lora_A." in name:
+            random = torch.Generator().manual_seed(seed_of(start.seed, name))
+            value = (2 * torch.rand(weight.shape, generator=random) - 1) / weight.shape[1] ** 0.5
+        elif is_added(name) or ".lora_B." in name:
+            value = torch.zeros(weight.shape)
+        else:
+            raise UserError(f"{start.folders[-1]} lacks the weight {name}.")
+        if value.shape != weight.shape:
+            raise UserError(
+                f"{name} is {list(value.shape)} in {start.folders[-1]}, and {list(weight.shape)} is needed."
+            )
+        weight.copy_(own_part(value, weight))
+    if stored:
+        raise UserError(f"{start.folders[-1]} has weights that this stage's model would drop, such as {min(stored)}.")
+    return model
+
+
+def _new_weights(start: Start) -> Weights:
+    torch.manual_seed(start.seed)
+    options = {key: value for key, value in start.config.items() if key != "scratch_aids"}
+    model = CoDriveTransformer.from_scratch(latent_spread=start.latent_scale, **options)
+    return {name: weight.detach for name, weight in model.state_dict().items()}
+
+
+def save(model: CoDriveTransformer, trained: Mapping[str, Tensor], start: Start, out: Path | None) -> None:
+    """Every worker calls this, and one gives `out`. With LoRA, only the trained weights are written."""
+    weights = trained if start.lora_rank else model.state_dict() | dict(trained)
+    tensors = ((name, whole(weight)) for name, weight in weights.items())
+    if out is None:
+        deque(tensors, maxlen=0)
+        return
+    write_denoiser(out, model.config, tensors)
+    if start.lora_rank:
+        (out / layout.ADAPTERS).write_text(json.dumps({"base": str(start.folders[0])}))

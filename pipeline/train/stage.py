@@ -1,60 +1,77 @@
-"""One of the five stages, starting from the one before."""
+"""One of the five stages, starting from the one before. It trains within its state, and links the result out."""
 
-import shutil
+import json
 import signal
 import sys
 from functools import partial
 from pathlib import Path
-
-import torch
+from typing import Any
 
 from codrive.pipeline import layout
 from codrive.pipeline.devices import device_type
-from codrive.pipeline.files import file_hash, tree_hashes
+from codrive.pipeline.files import file_hash, link_tree, tree_hashes
 from codrive.pipeline.progress import say
 from codrive.pipeline.seeds import digest
 from codrive.pipeline.stages import Context
+from codrive.pipeline.train.checkpoints import complete_checkpoints, read_progress
+from codrive.pipeline.train.launch import launch
+from codrive.pipeline.train.ledger import STEPS, Ledger
 from codrive.pipeline.train.logs import Log
-from codrive.pipeline.train.loop import Job, train
-from codrive.pipeline.train.model import start_model
-from codrive.pipeline.train.on_ray import train_on_ray
+from codrive.pipeline.train.loop import Job
+from codrive.pipeline.train.model import plan_start
 
 
 def make_job(context: Context) -> Job:
     params, name, here = context.params, context.item, Path.cwd()
-    names = list(params.train.stages)
-    stage, recipe = params.train.stages[name], params.train.recipe
-    previous = None if name == names[0] else here / layout.CHECKPOINTS / names[names.index(name) - 1]
+    names, ledger = list(type(params.train).model_fields)[1:], Ledger(here / context.state)
+    stage, recipe, training = getattr(params.train, name), params.train.recipe, params.runtime.training
+    previous = stage.start or (None if name == names[0] else layout.CHECKPOINTS / names[names.index(name) - 1])
     selection = here / layout.SELECTIONS / f"{name}.parquet"
-    plan, encoders = selection.with_suffix(".json"), here / layout.ENCODERS
-    origin = tree_hashes(previous or encoders), file_hash(plan)
     return Job(
         name=name,
         stage=stage,
         recipe=recipe,
-        start=partial(start_model, plan, previous, encoders, recipe.seed),
+        training=training,
+        start=plan_start(json.loads(selection.with_suffix(".json").read_text()), previous, layout.ENCODERS, recipe),
         selection=selection,
-        latents=here / layout.LATENTS,
-        empty_prompt=here / layout.EMPTY_PROMPT,
-        # Named by all that decides the result, so that changed settings never continue an old run.
-        checkpoint=here / context.state / f"{digest(context.code, stage, recipe, origin, file_hash(selection))}.pt",
+        data=training.data or str(here / layout.DATA),
+        encoders=here / layout.ENCODERS,
+        checkpoints=ledger.checkpoints,
         checkpoint_seconds=60 * params.runtime.checkpoint_minutes,
-        out=here / layout.CHECKPOINTS / name,
-        open_log=partial(Log, here / layout.LOGS / name),
+        out=ledger.result / "model",
+        open_log=partial(Log, ledger.result / "logs", here / layout.LIVE / name),
     )
 
 
+def _settings(job: Job, code: str) -> dict[str, Any]:
+    """All that decides the result, under names that can be shown."""
+    stage = job.stage.model_dump(mode="json")
+    steps = (stage["then"] or stage).pop("steps")
+    return {
+        "the training code": code,
+        "the choice of clips": file_hash(job.selection),
+        "the model's configuration": digest(job.start.config, job.start.latent_scale),
+        "the model that it starts from": digest(tree_hashes((job.start.folders or [job.encoders])[-1])),
+        STEPS: steps,
+        **stage,
+        **{f"recipe.{key}": value for key, value in job.recipe},
+    }
+
+
+def open_run(context: Context) -> tuple[Job, Ledger]:
+    job, ledger = make_job(context), Ledger(context.state)
+    saved = [read_progress(path) for path in complete_checkpoints(ledger.checkpoints)[-1:]]
+    done, hours = (len(saved[0].history), saved[0].hours) if saved else (0, 0.0)
+    ledger.open(job.name, _settings(job, context.code), done, job.stage.total_steps, hours, job.training.guard_hours)
+    return job, ledger
+
+
 def run(context: Context) -> None:
-    job, runtime = make_job(context), context.params.runtime
-    device = device_type(runtime)
-    if runtime.model_workers > 1:
-        train_on_ray(job, runtime.model_workers, device == "cuda", context.state.absolute())
-    else:
-        received: list[int] = []
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda number, _: received.append(number))
-        torch.set_flush_denormal(True)  # sharp softmaxes produce denormals, which CPUs are slow at
-        if not train(job, torch.device(device), lambda: bool(received)):
+    (job, ledger), runtime = open_run(context), context.params.runtime
+    if not ledger.finished.exists():
+        if not launch(job, runtime.model_workers, device_type(runtime)):
             say(f"{job.name} is saved. Run again to continue.")
-            sys.exit(128 + received[0])
-    shutil.rmtree(context.state)
+            sys.exit(128 + signal.SIGTERM)
+        ledger.finished.touch()
+    link_tree(job.out, layout.CHECKPOINTS / job.name)
+    link_tree(ledger.result / "logs", layout.LOGS / job.name)

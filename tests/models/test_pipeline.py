@@ -6,7 +6,7 @@ from torch.testing import assert_close
 from transformers import ByT5Tokenizer, T5Config, T5EncoderModel
 
 from codrive.models import Cameras, CoDrivePipeline, PatchCodec
-from codrive.models.flow import Conditions, flow_loss, flow_times
+from codrive.models.flow import Conditions, Prompt, flow_loss, flow_times
 from tests.models.builders import CHANNELS, model_with_cameras, random_cameras
 
 
@@ -71,7 +71,7 @@ def test_a_perfect_denoiser_has_no_loss_and_samples_the_data():
         assert_close(first, wide * mask)
         return ((noisy - wide) / (timestep / 1000),)
 
-    conditions = Conditions(data[:, :, :, :, :1], torch.zeros(1, 1, 12), torch.ones(1, 1, dtype=torch.bool))
+    conditions = Conditions(data[:, :, :, :, :1], [Prompt(torch.zeros(1, 12))])
     assert flow_loss(perfect, data, torch.randn_like(data), torch.tensor([0.3]), conditions) < 1e-10
     pipeline = make_pipeline(PatchCodec(CHANNELS))
     pipeline.transformer.forward = perfect

@@ -1,3 +1,4 @@
+import importlib
 import json
 import re
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from codrive.pipeline.params.files import read_yaml, validated, with_overrides
+from codrive.pipeline.stages import stage_context
 
 
 @dataclass
@@ -34,6 +36,14 @@ class Workspace:
         result = subprocess.run(command, cwd=self.root, capture_output=True, text=True, timeout=900)
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
+
+    def stage(self, name, item=""):
+        """Run a stage in this process, which must be in the workspace, after deleting its outputs as DVC does."""
+        graph = read_yaml(self.root / "dvc.yaml")["stages"]
+        outputs = [own["outs"] for own in graph.values() if own.get("cmd") == f"codrive stage {name} {item}".strip()]
+        self.run("rm", "-rf", *outputs[0] if outputs else [f"outputs/stages/{item}", f"outputs/logs/{item}"])
+        with stage_context(name, item) as context:
+            importlib.import_module(f"codrive.pipeline.{name}.stage").run(context)
 
     def repro(self, *targets):
         """The stages that ran, apart from the one that always does."""

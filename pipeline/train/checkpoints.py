@@ -1,0 +1,83 @@
+"""Distributed checkpoints, written in the background. Data order and noise follow from the step, so need no saving."""
+
+import shutil
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from pydantic import BaseModel
+from torch import Tensor
+
+from codrive.pipeline.errors import UserError
+from codrive.pipeline.train.model import Start
+
+PROGRESS = "progress.json"
+COMPLETE = ".metadata"  # torch writes it last, when all workers are done
+
+warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)")
+
+
+class Progress(BaseModel):
+    start: Start
+    history: list[dict[str, float]] = []  # an entry for each finished step
+    hours: float = 0.0  # of all workers together
+
+
+def complete_checkpoints(folder: Path) -> list[Path]:
+    return sorted(path.parent for path in folder.glob(f"step-*/{COMPLETE}"))
+
+
+def read_progress(checkpoint: Path) -> Progress:
+    return Progress.model_validate_json((checkpoint / PROGRESS).read_bytes())
+
+
+def load_tensors(checkpoint: Path, tensors: Mapping[str, Tensor], group: Any = None) -> None:
+    """In place, however many workers wrote them."""
+    try:
+        dcp.load(dict(tensors), checkpoint_id=checkpoint, process_group=group)
+    except dcp.CheckpointException as error:
+        raise UserError(f"{checkpoint} is damaged. Delete it, and training continues from the one before.") from error
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, keep: int, tensors: Mapping[str, Tensor]) -> None:
+        self.folder, self.keep, self.tensors = folder, keep, tensors
+        self.leads = not dist.is_initialized() or dist.get_rank() == 0
+        # A group of its own, because saving talks to the other workers while training does.
+        self.group: Any = dist.new_group(backend="gloo") if dist.is_initialized() else None
+        self.saving: Any = None
+
+    def restore(self) -> Progress | None:
+        if not (found := complete_checkpoints(self.folder)):
+            return None
+        load_tensors(found[-1], self.tensors, self.group)
+        return read_progress(found[-1])
+
+    def save(self, progress: Progress) -> None:
+        self.finish()
+        path = self.folder / f"step-{len(progress.history):08d}"
+        if self.leads:
+            shutil.rmtree(path, ignore_errors=True)  # a half-written one
+            path.mkdir(parents=True)
+            (path / PROGRESS).write_text(progress.model_dump_json())
+        if self.group:
+            dist.barrier(self.group)
+        self.saving = dcp.async_save(dict(self.tensors), checkpoint_id=path, process_group=self.group)
+
+    def finish(self, keep: int | None = None) -> None:
+        """Wait for the checkpoint in flight, and only then drop the old ones."""
+        try:
+            if self.saving:
+                self.saving.result()
+        except dcp.CheckpointException as error:
+            cause = next(iter(error.failures.values()))[0]
+            raise UserError(f"a checkpoint could not be written to {self.folder}: {cause}") from error
+        self.saving = None
+        if self.leads:
+            kept = complete_checkpoints(self.folder)[-(keep or self.keep) :]
+            for path in set(self.folder.glob("step-*")) - set(kept):
+                (path / COMPLETE).unlink(missing_ok=True)
+                shutil.rmtree(path)

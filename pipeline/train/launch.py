@@ -1,0 +1,70 @@
+"""Running a job in this process, or on several workers through Ray Train."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from codrive.pipeline.cluster import connected_ray
+from codrive.pipeline.errors import UserError
+from codrive.pipeline.progress import say
+from codrive.pipeline.train.loop import Job, train
+from codrive.pipeline.units import ATTEMPTS
+
+
+def stop_file(job: Job) -> Path:
+    """While it exists, the workers save and stop. A file, because they may be on other machines."""
+    return job.checkpoints.with_name("stop")
+
+
+@contextmanager
+def saving_on_signals(job: Job) -> Iterator[None]:
+    numbers = signal.SIGINT, signal.SIGTERM
+    before = [signal.signal(number, lambda *_: stop_file(job).touch()) for number in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
+
+
+def train_here(job: Job, device: torch.device) -> None:
+    torch.set_flush_denormal(True)  # sharp softmaxes produce denormals, which CPUs are slow at
+    train(job, device, stop_file(job).exists)
+
+
+def launch(job: Job, workers: int, device: str) -> bool:
+    """Returns whether the job ran to its end."""
+    job.checkpoints.mkdir(parents=True, exist_ok=True)
+    stop_file(job).unlink(missing_ok=True)
+    if workers > 1:
+        with connected_ray(workers, workers * (device == "cuda")), saving_on_signals(job):
+            _on_ray(job, workers, device == "cuda")
+    else:
+        with saving_on_signals(job):
+            train_here(job, torch.device(device))
+    return (job.out / "config.json").exists()
+
+
+def _on_ray(job: Job, workers: int, gpus: bool) -> None:
+    from ray.train import RunConfig, ScalingConfig, TrainingFailedError
+    from ray.train.torch import TorchTrainer, get_device
+
+    def on_each_worker() -> None:
+        train_here(job, get_device())
+
+    scaling = ScalingConfig(num_workers=workers, use_gpu=gpus)
+    for attempt in range(1, ATTEMPTS + 1):
+        try:
+            run = RunConfig(storage_path=str(job.checkpoints.with_name("ray")))
+            TorchTrainer(on_each_worker, scaling_config=scaling, run_config=run).fit()
+            return
+        except TrainingFailedError as error:
+            causes = getattr(error, "worker_failures", {}).values()
+            if own := next((cause for cause in causes if isinstance(cause, UserError)), None):
+                raise own from None
+            if attempt == ATTEMPTS or stop_file(job).exists():
+                raise
+            say(f"A worker of {job.name} failed. Continuing from the last checkpoint.")

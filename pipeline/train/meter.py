@@ -1,0 +1,60 @@
+"""How fast training goes, and how much of the device it uses."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from codrive.models.transformer import CoDriveTransformer
+from codrive.pipeline.costs import Dimensions, global_share
+from codrive.pipeline.train.batches import Batch
+
+
+def matrix_rate(device: torch.device, dtype: torch.dtype) -> float:
+    """Measured FLOP/s of a large matrix product."""
+    side = 8192 if device.type == "cuda" else 1024
+    matrix, seconds = torch.rand(side, side, generator=torch.Generator()).to(device, dtype), []
+    for _ in range(4):
+        started = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        seconds.append(time.perf_counter() - started)
+    return 2 * side**3 / min(seconds)
+
+
+class Meter:
+    def __init__(self, model: CoDriveTransformer, device: torch.device, half: bool, workers: int) -> None:
+        self.backbone, self.workers = model.backbone_config, workers
+        self.branch = model.config["geometry"] != "none"
+        self.global_share = global_share(model.config["attention"], model.config["global_every"])
+        self.rate = matrix_rate(device, torch.bfloat16 if half else torch.float32)
+        self.started, self.waited, self.tokens, self.flops = time.monotonic(), 0.0, 0.0, 0.0
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        self.waited += time.monotonic() - started
+
+    def count(self, batch: Batch, share: float) -> None:
+        """`share` is this worker's part of each sample."""
+        samples, vehicles = batch.latents.shape[:2]
+        tokens, conditions = batch.latents[0, 0, :, 0].numel(), batch.conditions
+        others = len(conditions.prompts[0].text) + (0 if conditions.images is None else conditions.images.shape[2])
+        model, cameras = (
+            Dimensions.of_config(self.backbone, conditions=others),
+            self.branch and bool(conditions.cameras),
+        )
+        self.tokens += share * samples * vehicles * tokens
+        self.flops += 3 * share * samples * model.forward_flops(vehicles, tokens, cameras, self.global_share)
+
+    def read(self) -> tuple[float, dict[str, float]]:
+        """Seconds and speeds since the last reading. Recomputation does not count as use."""
+        seconds = max(time.monotonic() - self.started, 1e-9)
+        speeds = {
+            "tokens_per_second": self.workers * self.tokens / seconds,
+            "utilisation": self.flops / seconds / self.rate,
+            "waiting_for_data": self.waited / seconds,
+        }
+        self.started, self.waited, self.tokens, self.flops = time.monotonic(), 0.0, 0.0, 0.0
+        return seconds, speeds

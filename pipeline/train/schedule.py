@@ -1,0 +1,65 @@
+"""Which clips each step sees, at which shape and learning rate. All follow from the seed and the step's number."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+import pyarrow as pa
+
+from codrive.pipeline.params.training import Phase, Shape, Stage, Task
+from codrive.pipeline.seeds import random_stream, seed_of
+
+
+@dataclass(frozen=True)
+class Step:
+    number: int
+    task: Task
+    shape: Shape
+    rows: np.ndarray  # of the selection: the batch of all workers together
+    learning_rate: float
+
+
+def schedule(clips: pa.Table, stage: Stage, warmup_steps: int, seed: int) -> Iterator[Step]:
+    numbers = count()
+    for index, phase in enumerate(stage.phases):
+        draws = batches(clips, "train", stage, phase, seed_of(seed, index))
+        for within, number, (task, shape, rows) in zip(range(phase.steps), numbers, draws, strict=False):
+            line = phase.learning_rate + (phase.final_learning_rate - phase.learning_rate) * within / phase.steps
+            yield Step(number, task, shape, rows, line * min(1, (number + 1) / (warmup_steps + 1)))
+
+
+def batches(
+    clips: pa.Table, split: str, stage: Stage, phase: Phase, seed: int
+) -> Iterator[tuple[Task, Shape, np.ndarray]]:
+    """Without end, unless the split is empty. Each draws one task, so all workers are on the same."""
+    tasks = np.where(clips["split"].to_numpy() == split, clips["task"].to_numpy(), -1)
+    present = [index for index in range(len(stage.tasks)) if (tasks == index).any()]
+    streams = {
+        index: _epochs(clips, np.flatnonzero(tasks == index), stage.tasks[index], phase, seed_of(seed, index))
+        for index in present
+    }
+    weights, random = np.array([stage.tasks[index].weight for index in present]), random_stream(seed, "tasks")
+    while present:
+        index = random.choice(present, p=weights / weights.sum())
+        yield stage.tasks[index], *next(streams[index])
+
+
+def _epochs(
+    clips: pa.Table, rows: np.ndarray, task: Task, phase: Phase, seed: int
+) -> Iterator[tuple[Shape, np.ndarray]]:
+    """Each clip once an epoch, in batches of one shape."""
+    own = np.column_stack([clips[name].to_numpy()[rows] for name in ("frames", "height", "width", "views")])
+    own[:, 3] *= task.views == "all"
+    choices = np.array([(shape.frames, shape.height, shape.width) for shape in phase.shapes])
+    for epoch in count():
+        random, shapes = random_stream(seed, epoch), own.copy()
+        if phase.shapes:
+            long_enough = own[:, :1] >= choices[:, 0]
+            shapes[:, :3] = choices[(random.random(long_enough.shape) + long_enough).argmax(axis=1)]
+        kinds, kind_of = np.unique(shapes, axis=0, return_inverse=True)
+        found = []
+        for kind, (frames, height, width, _) in enumerate(kinds.tolist()):
+            alike, shape = random.permutation(rows[kind_of == kind]), Shape(frames=frames, height=height, width=width)
+            found += [(shape, batch) for batch in np.resize(alike, (-(-len(alike) // phase.batch), phase.batch))]
+        yield from (found[index] for index in random.permutation(len(found)))
