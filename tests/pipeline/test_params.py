@@ -4,11 +4,11 @@ import pytest
 
 from codrive.pipeline.code_hash import ROOT, code_fingerprint
 from codrive.pipeline.errors import UserError
-from codrive.pipeline.params.files import PRESETS, preset, read_yaml, validated, with_overrides
-from codrive.pipeline.workspace import TRAINABLE, init_workspace
+from codrive.pipeline.params.files import BASES, PRESETS, preset, read_yaml, validated, with_overrides
+from codrive.pipeline.workspace import init_workspace
 
 
-@pytest.mark.parametrize("name", TRAINABLE)
+@pytest.mark.parametrize("name", ["quick", *BASES])
 def test_a_workspace_holds_its_preset(tmp_path, name):
     init_workspace(tmp_path, name, ["sources.mine.root=~/my videos"])
     expected = validated(with_overrides(preset(name), ["sources.mine.root=~/my videos"]), name, for_training=True)
