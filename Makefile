@@ -7,16 +7,19 @@ INSTALLED := .venv/.installed
 PACKAGE := build/lint
 VLLM ?= build/vllm-cpu
 
-.PHONY: run test test-slow test-vllm lint bench install
+.PHONY: run test test-slow test-vllm drill lint bench install
 
 run: $(INSTALLED)
 	$(BIN)/dvc repro
 
 test: $(INSTALLED)
-	$(BIN)/pytest -m "not slow and not vllm"
+	$(BIN)/pytest -m "not slow and not vllm and not long"
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
+
+drill: $(INSTALLED)
+	CODRIVE_FUZZ_ROUNDS=200 $(BIN)/pytest -m drill
 
 test-vllm: $(INSTALLED) $(VLLM)
 	CODRIVE_VLLM=$(abspath $(VLLM)) $(BIN)/pytest -m vllm

@@ -22,6 +22,7 @@ def connected_ray(cpus: int, gpus: float = 0) -> Iterator[Any]:
     if not on_cluster():
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # binds to loopback, on Linux too
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if os.uname().sysname == "Darwin" else "lo")
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     import ray
 
     private = {"address": "local", "num_cpus": cpus or None, "include_dashboard": False}

@@ -15,6 +15,7 @@ HUNYUAN = {"num_layers": 54, "num_attention_heads": 16, "attention_head_dim": 12
 CONDITION_TOKENS = 850  # SigLIP's 729, and a caption
 SAVED_WIDTHS = 46  # that a block keeps of each token for its backward pass, in bf16
 ENCODER_GB = 24.0  # Qwen2.5-VL, byT5, SigLIP and the VAE in bf16, and the VAE's working memory
+VAE_FLOPS_A_PIXEL = 1.4e7
 RESERVE_GB = 4.0  # CUDA, NCCL and fragmentation
 
 

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from codrive.pipeline import layout
 from codrive.pipeline.cluster import on_cluster
-from codrive.pipeline.costs import Dimensions, global_share, sequence_size
+from codrive.pipeline.costs import VAE_FLOPS_A_PIXEL, Dimensions, global_share, sequence_size
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.params.root import REAL, SIMULATED, Params
 from codrive.pipeline.params.training import Shape, Stage, Task
@@ -32,7 +32,7 @@ class Estimate:
     tokens: int  # of the largest sample
     clips: int
     gigabytes: float  # on each GPU
-    flops: float  # in all, recomputation included
+    flops: float  # in all, with recomputation and encoding on the fly
 
 
 def _stock(params: Params) -> dict[str, tuple[int, int, int]]:
@@ -85,6 +85,8 @@ def estimates(params: Params) -> Iterator[Estimate]:
             held = max(task.vehicles * (tokens / sharing + model.conditions) for task, tokens in samples) * at_once
             all_cached = params.cache.clips == "all" or (params.cache.clips == "posed" and stage.cameras)
             encoding = not (all_cached and cached >= {(shape.height, shape.width) for shape in shapes})
+            pixels = 4 * model.patch**2 * fmean(task.vehicles * tokens for task, tokens in samples)
+            vae = VAE_FLOPS_A_PIXEL * pixels * bool(params.model.pretrained)
             yield Estimate(
                 name + f".{number}" * (len(stage.phases) > 1),
                 phase.steps,
@@ -92,7 +94,7 @@ def estimates(params: Params) -> Iterator[Estimate]:
                 max(task.vehicles * tokens for task, tokens in samples),
                 sum(stock[source][0] for source in sources),
                 model.gpu_gigabytes(recipe, training, workers, held, encoding or training.preview_every > 0),
-                forward * (3 + training.recompute) * phase.batch * phase.steps,
+                (forward * (3 + training.recompute) + encoding * vae) * phase.batch * phase.steps,
             )
 
 

@@ -4,9 +4,12 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from codrive.pipeline.errors import UserError
+from filelock import FileLock, Timeout
+
+from codrive.pipeline.errors import BadRecording, UserError
 
 RESUME = ".codrive-resume"  # in a command's output folder, until it has finished
 
@@ -29,6 +32,25 @@ def require_empty(folder: Path) -> None:
     """Commands never write over, or among, a user's own files."""
     if folder.exists() and any(path.name != RESUME for path in folder.iterdir()):
         raise UserError(f"{folder} is not empty. Choose a new folder.")
+
+
+@contextmanager
+def resumable(out: Path) -> Iterator[Path]:
+    """A store within a command's output folder, for one command at a time. It stays if the command is stopped."""
+    require_empty(out)
+    (store := out / RESUME).mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(store / "lock").acquire(timeout=0)
+    except Timeout as error:
+        raise UserError(f"another command is writing to {out}.") from error
+    with held:
+        yield store / "units"
+        shutil.rmtree(store)
+
+
+def require_within(path: Path, megabytes: int) -> None:
+    if path.stat().st_size > megabytes * 10**6:
+        raise BadRecording(f"{path} is larger than the limit of {megabytes} MB")
 
 
 def file_hash(path: Path) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
+from safetensors import SafetensorError
 
 from codrive.pipeline.errors import UserError
 
@@ -18,7 +19,7 @@ def load_pipeline(folder: Path, device: str) -> "CoDrivePipeline":
 
     with loading(str(folder)):
         large = device.startswith("cuda") and (folder / "image_encoder").exists()  # the backbone runs in bf16
-        dtype = torch.bfloat16 if large else torch.float32
+        dtype = {"default": torch.bfloat16 if large else torch.float32, "depth": torch.float32}
         pipeline: CoDrivePipeline = CoDrivePipeline.from_pretrained(folder, dtype=dtype, use_safetensors=True).to(
             device
         )
@@ -36,5 +37,5 @@ def loading(name: str) -> Iterator[None]:
     transformers.utils.logging.disable_progress_bar()
     try:
         yield
-    except OSError as error:
+    except (OSError, ValueError, SafetensorError) as error:
         raise UserError(f"the model {name} could not be loaded: {error}") from error

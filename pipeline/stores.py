@@ -14,6 +14,12 @@ from codrive.pipeline.errors import UserError
 from codrive.pipeline.files import tree_hashes
 
 DONE = ".done"
+SIZES = ".sizes"
+
+
+def _sizes(entry: Path) -> bytes:
+    files = (path for path in sorted(entry.rglob("*")) if path.is_file() and path.name != SIZES)
+    return json.dumps({str(path.relative_to(entry)): path.stat().st_size for path in files}).encode()
 
 
 def open_storage(url: str) -> tuple[Any, str]:
@@ -42,6 +48,9 @@ class LocalStore:
 
     def entries(self) -> set[str]:
         self.root.mkdir(parents=True, exist_ok=True)
+        for entry in self.root.glob("[!.]*"):
+            if not (entry / SIZES).exists() or (entry / SIZES).read_bytes() != _sizes(entry):
+                shutil.rmtree(entry)  # cut short, or half deleted
         return {path.name for path in self.root.iterdir()}
 
     @contextmanager
@@ -50,6 +59,7 @@ class LocalStore:
             result = Path(scratch, "result")
             result.mkdir()
             yield result
+            (result / SIZES).write_bytes(_sizes(result))
             for path in filter(Path.is_file, result.rglob("*")):
                 with path.open("rb") as file:
                     os.fsync(file.fileno())

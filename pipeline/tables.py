@@ -5,6 +5,9 @@ import re
 from pathlib import Path
 
 from codrive.pipeline.errors import BadRecording
+from codrive.pipeline.files import require_within
+
+LARGEST_TEXT = 200  # MB; twenty hours of poses take 110
 
 
 def read_rows(path: Path, count: int, header: tuple[str, ...] = ()) -> list[tuple[str, list[float]]]:
@@ -12,6 +15,7 @@ def read_rows(path: Path, count: int, header: tuple[str, ...] = ()) -> list[tupl
 
     If a line names the columns of `header`, it gives their order, and anything above it is a title.
     """
+    require_within(path, LARGEST_TEXT)
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:

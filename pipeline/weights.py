@@ -10,8 +10,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from codrive.models.transformer import FORMAT_VERSION
 from codrive.pipeline import layout
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.errors import UserError, check_version
 
 STEM = "diffusion_pytorch_model"
 SHARD_BYTES = 4 << 30
@@ -22,6 +23,7 @@ def read_config(folder: Path) -> dict[str, Any]:
     if not (folder / "config.json").exists():
         raise UserError(f"{folder} is not a denoiser: it has no config.json.")
     config = json.loads((folder / "config.json").read_bytes())
+    check_version(config.get("format_version", 1), FORMAT_VERSION, folder)
     return {key: value for key, value in config.items() if not key.startswith("_")}
 
 

@@ -1,5 +1,6 @@
 import os
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,20 @@ settings.register_profile("quick", max_examples=25, derandomize=True, deadline=N
 settings.load_profile("quick")
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 os.environ["DVC_NO_ANALYTICS"] = "1"
+
+
+TRIED = Counter()
+
+
+@pytest.fixture
+def tried():
+    """Counts what a drill has tried."""
+    return lambda kind, count=1: TRIED.update({kind: count})
+
+
+def pytest_terminal_summary(terminalreporter):
+    if TRIED:
+        terminalreporter.write_line(f"Tried {TRIED['faults']} faults and {TRIED['inputs']} bad or extreme inputs.")
 
 
 @pytest.fixture(scope="session")

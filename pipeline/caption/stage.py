@@ -4,6 +4,7 @@ import json
 import shutil
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -37,7 +38,9 @@ def caption_clips(rows: list[Row], clips: Path, params: Params, state: Path, cod
     settings, names = params.caption, {row["id"]: f"{row['id']} {row['shard_hash']}" for row in rows}
     key = digest(code, settings.model_copy(update={"max_failed_share": 0}))
     cache, failures = state / f"{key}.json", {}
-    known: dict[str, str] = json.loads(cache.read_text()) if cache.exists() else {}
+    known: dict[str, str] = {}
+    with suppress(FileNotFoundError, ValueError):  # a damaged cache is as good as none
+        known = json.loads(cache.read_text())
     if wanted := [row for row in rows if names[row["id"]] not in known]:
         load, crew, requests = _backend(params, state.absolute())
         starts = range(0, len(wanted), ROUNDS * requests)

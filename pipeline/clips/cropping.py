@@ -11,6 +11,7 @@ from jaxtyping import Float64
 from codrive.pipeline.errors import BadRecording
 
 TURNS = {0: [], 90: [("transpose", "cclock")], 180: [("hflip", ""), ("vflip", "")], 270: [("transpose", "clock")]}
+HIGH_DYNAMIC_RANGE = (16, 18)  # the transfer functions PQ and HLG, which phones record
 UNSPECIFIED = 2  # of a frame's colour space
 
 
@@ -77,7 +78,7 @@ class Crop:
             upright = np.rot90(frame.to_ndarray(format="bgr24"), frame.rotation // 90)
             straight = cv2.remap(upright, *self.maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
             frame = av.VideoFrame.from_ndarray(straight.astype(np.uint8, copy=False), format="bgr24")
-        kind = frame.format.name, frame.colorspace, frame.color_range, frame.interlaced_frame
+        kind = frame.format.name, frame.colorspace, frame.color_range, frame.color_trc, frame.interlaced_frame
         if kind not in self.graphs:
             self.graphs[kind] = self._graph(frame)
         self.graphs[kind].vpush(frame)
@@ -85,6 +86,7 @@ class Crop:
 
     def _graph(self, frame: av.VideoFrame) -> av.filter.Graph:
         colours = "" if self.format == "rgb24" else ":out_color_matrix=bt709:out_range=tv"
+        colours += ":out_primaries=bt709:out_transfer=bt709" * (frame.color_trc in HIGH_DYNAMIC_RANGE)
         source = f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base={Fraction(1, 1000)}"
         filters = [
             ("buffer", f"{source}:colorspace={frame.colorspace}:range={frame.color_range}"),

@@ -133,7 +133,7 @@ class Video:
 
     def read(self, indices: Sequence[int], shrink: int = 1) -> Iterator[Picture]:
         wanted = self.stamps[list(indices)].tolist()
-        decoded = self._decode(wanted)
+        decoded = self._decode(wanted, shrink)
         stamp, frame = -math.inf, None
         for index, target in zip(indices, wanted, strict=True):
             while stamp < target:
@@ -141,14 +141,17 @@ class Video:
             found = frame if stamp == target else None
             yield found or BadRecording(f"the frame at {self.times[index]:.1f} s cannot be decoded")
 
-    def _decode(self, wanted: list[int]) -> Iterator[tuple[float, av.VideoFrame | None]]:
+    def _decode(self, wanted: list[int], shrink: int) -> Iterator[tuple[float, av.VideoFrame | None]]:
         """Damage spoils the frames that follow it, so these are None up to the next key frame."""
         with _open(self.path) as container:
             stream, needed = container.streams.video[0], set(wanted)
             decoder = stream.codec_context
-            decoder.options = {"err_detect": "explode"}  # else damage is painted over
             # Only H.264 promises that no frame is predicted from one marked as not a reference.
             skipping = self.indexed and decoder.name == "h264"
+            # Without "explode", damage is painted over. Shrinking smooths the edges of blocks anyway.
+            decoder.options = {"err_detect": "explode"} | (
+                {"skip_loop_filter": "noref"} if skipping and shrink > 1 else {}
+            )
             if self.indexed and (self.times[0] > 0 or wanted[0] != self.stamps[0]):
                 container.seek(wanted[0], stream=stream)
             count, sound_from = 0, -math.inf

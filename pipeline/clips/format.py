@@ -5,28 +5,24 @@ import json
 import string
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from jaxtyping import Float, Float64, Int, UInt8
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, StringConstraints
 
 from codrive.pipeline.clips.video import RATE, decode_video, encode_video
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.errors import UserError, check_version
 from codrive.pipeline.params.data import Split
 
 FORMAT_VERSION = 1
 VIEWS = ("left", "center", "right")
 FORWARD_LEFT_UP_FROM_CAMERA = np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]])
+Name = Annotated[str, StringConstraints(pattern="^[a-z]+$")]  # part of file names
 
 
 def vehicle_names(count: int) -> tuple[str, ...]:
     return tuple(string.ascii_lowercase[:count])
-
-
-def check_version(version: int, what: str) -> None:
-    if version > FORMAT_VERSION:
-        raise UserError(f"{what} has clip format {version}, and this CoDrive reads up to {FORMAT_VERSION}. Upgrade it.")
 
 
 class Meta(BaseModel):
@@ -39,8 +35,8 @@ class Meta(BaseModel):
     frames: int
     height: int
     width: int
-    vehicles: tuple[str, ...]
-    views: tuple[str, ...]
+    vehicles: tuple[Name, ...]
+    views: tuple[Name, ...]
     split: Split = "train"
     still: bool = False
     description: str | None = None
@@ -106,8 +102,15 @@ class Clip:
 
     @classmethod
     def from_sample(cls, sample: Mapping[str, Any]) -> Self:
+        try:
+            return cls._parsed(sample)
+        except (KeyError, TypeError, ValueError) as error:
+            raise UserError(f"{sample['__key__']} is not a clip: {error}") from error
+
+    @classmethod
+    def _parsed(cls, sample: Mapping[str, Any]) -> Self:
         fields = json.loads(sample["meta.json"])
-        check_version(fields["format_version"], f"clip {sample['__key__']}")
+        check_version(fields["format_version"], FORMAT_VERSION, f"clip {sample['__key__']}")
         meta = Meta.model_validate(fields)
         calibration = Calibration(**np.load(io.BytesIO(sample["cameras.npz"]))) if "cameras.npz" in sample else None
         truth = Truth(**np.load(io.BytesIO(sample["truth.npz"]))) if "truth.npz" in sample else None

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from codrive.pipeline.clips.format import FORMAT_VERSION, Clip, check_version
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.clips.format import FORMAT_VERSION, Clip
+from codrive.pipeline.errors import UserError, check_version
 from codrive.pipeline.files import file_hash, link
 
 MANIFEST = "manifest.parquet"
@@ -50,10 +51,10 @@ def read_sample(file: BinaryIO, name: object, row: Row) -> dict[str, Any]:
             f"{name} is damaged or cut short, at {row['id']}.\nRestore it with `dvc pull --force`, or make it again: "
             "`codrive clean STAGE`, then `dvc repro --force --single-item STAGE`."
         )
-    sample: dict[str, Any] = {}
+    sample: dict[str, Any] = {"__key__": row["id"]}
     with tarfile.open(fileobj=io.BytesIO(span), mode="r:") as members:
         for member in members:
-            sample["__key__"], suffix = member.name.split(".", 1)
+            suffix = member.name.partition(".")[2]
             sample[suffix] = span[member.offset_data : member.offset_data + member.size]
     return sample
 
@@ -105,8 +106,15 @@ def merge_sets(parts: Iterable[Path], out: Path) -> int:
 def read_manifest(folder: Path) -> pa.Table:
     if not (folder / MANIFEST).exists():
         raise UserError(f"{folder} is not a set of clips: it has no {MANIFEST}.")
-    table = pq.ParquetFile(folder / MANIFEST).read()
-    check_version(int(table.schema.metadata[b"format_version"]), str(folder))
+    try:
+        table = pq.ParquetFile(folder / MANIFEST).read()
+        check_version(int(table.schema.metadata[b"format_version"]), FORMAT_VERSION, folder)
+        names = pc.binary_join_element_wise(table["id"], table["shard"], " ")
+    except (pa.ArrowException, KeyError, TypeError) as error:
+        raise UserError(f"{folder / MANIFEST} is damaged, or not a manifest of clips.") from error
+    # They become the names of files, and a set may come from anyone.
+    if pc.any(pc.invert(pc.match_substring_regex(names, r"^[\w-]+ [\w-]+\.tar$"))).as_py():
+        raise UserError(f"{folder / MANIFEST} has an id or a shard that is not a plain name.")
     return table
 
 

@@ -1,7 +1,6 @@
 """The paper's checks of its own metrics: sensitivity (figure 5) and agreement between evaluators (table 6)."""
 
 import json
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +20,7 @@ from codrive.pipeline.evaluate.methods import EXACT, RECORDED
 from codrive.pipeline.evaluate.protocol import PROTOCOL
 from codrive.pipeline.evaluate.scoring import CaseScores, Scorer, score_instances, score_scene
 from codrive.pipeline.evaluate.stage import generated_methods
-from codrive.pipeline.files import RESUME, require_empty
+from codrive.pipeline.files import resumable
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.progress import say_table
 from codrive.pipeline.seeds import digest, random_stream
@@ -65,18 +64,16 @@ def _perturber(clips: Path, params: Params) -> Perturber:
 
 
 def sensitivity(clips: Path, params: Params, out: Path) -> None:
-    require_empty(out)
     if not (rows := {row["id"]: row for row in posed_rows(clips) if row["vehicles"] > 1}):
         raise UserError(f"{clips} has no clip with two vehicles.")
     key = digest(code_fingerprint("evaluate"), params.evaluate)
-    folders = run_units(
-        "Perturbing cases", rows, partial(_perturber, clips.absolute(), params), out / RESUME, key, Crew()
-    )
     pooled: dict[str, dict[float, list[float]]] = {}
-    for folder in folders.values():
-        for level, observations in json.loads((folder / "results.json").read_text()):
-            for metric, values in observations.items():
-                pooled.setdefault(metric, {}).setdefault(level, []).extend(values)
+    with resumable(out) as store:
+        folders = run_units("Perturbing cases", rows, partial(_perturber, clips.absolute(), params), store, key, Crew())
+        for folder in folders.values():
+            for level, observations in json.loads((folder / "results.json").read_text()):
+                for metric, values in observations.items():
+                    pooled.setdefault(metric, {}).setdefault(level, []).extend(values)
     curves = {
         metric: [
             {
@@ -97,7 +94,6 @@ def sensitivity(clips: Path, params: Params, out: Path) -> None:
                 axes.plot(*np.array([(point["level"], point["value"]) for point in points], float).T, style, label=name)
         axes.legend(frameon=False)
     figure.savefig(out / "sensitivity.png", dpi=120)
-    shutil.rmtree(out / RESUME)
 
 
 def rank_agreement(first: Sequence[float | None], second: Sequence[float | None]) -> float | None:
@@ -109,13 +105,13 @@ def rank_agreement(first: Sequence[float | None], second: Sequence[float | None]
 
 def agreement(params: Params, out: Path) -> None:
     """Scores the workspace's methods again with `params`' evaluators, and compares the two rankings."""
-    require_empty(out)
     if not layout.METRICS.exists():
         raise UserError("there are no scores to compare with. Run `dvc repro` first.")
     before = json.loads(layout.METRICS.read_text())
-    after = values_of(
-        evaluate(layout.BENCHMARK, generated_methods(), params, out, out / RESUME, code_fingerprint("evaluate"))
-    )
+    with resumable(out) as store:
+        after = values_of(
+            evaluate(layout.BENCHMARK, generated_methods(), params, out, store, code_fingerprint("evaluate"))
+        )
     methods = [method for method in after if method not in (RECORDED, EXACT)]
     results = {}
     for metric in ("ade", "dtw", *AXES):
@@ -127,7 +123,6 @@ def agreement(params: Params, out: Path) -> None:
             "codrive_rank_after": ranks[1],
         }
     (out / "agreement.json").write_text(json.dumps({"methods": methods, "metrics": results}, indent=1))
-    shutil.rmtree(out / RESUME)
     say_table(results)
 
 

@@ -27,10 +27,10 @@ from codrive.pipeline.evaluate.scoring import Job, Scorer
 from codrive.pipeline.evaluate.summary import METRICS, Record, table
 from codrive.pipeline.files import tree_hashes
 from codrive.pipeline.params.root import Params
+from codrive.pipeline.scores import FORMAT_VERSION
 from codrive.pipeline.seeds import digest
 from codrive.pipeline.units import Crew, run_units
 
-FORMAT_VERSION = 1
 Table = dict[str, dict[str, dict[str, Any]]]
 
 

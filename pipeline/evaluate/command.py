@@ -1,7 +1,6 @@
 """`codrive evaluate` and `codrive export-cases`: the way in and out for other people's generators."""
 
 import json
-import shutil
 from pathlib import Path
 
 import cv2
@@ -12,17 +11,16 @@ from codrive.pipeline.clips.video import RATE
 from codrive.pipeline.code_hash import code_fingerprint
 from codrive.pipeline.evaluate.benchmark import evaluate, values_of
 from codrive.pipeline.evaluate.methods import Method
-from codrive.pipeline.files import RESUME, require_empty
+from codrive.pipeline.files import require_empty, resumable
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.progress import say_table
 
 
 def evaluate_folder(clips: Path, videos: Path | None, params: Params, out: Path) -> None:
-    require_empty(out)
     methods = [Method("external", videos.absolute())] if videos else []
-    metrics = values_of(evaluate(clips, methods, params, out, out / RESUME, code_fingerprint("evaluate")))
-    (out / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n")
-    shutil.rmtree(out / RESUME)
+    with resumable(out) as store:
+        metrics = values_of(evaluate(clips, methods, params, out, store, code_fingerprint("evaluate")))
+        (out / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n")
     say_table(metrics)
 
 
@@ -33,7 +31,7 @@ def export_cases(clips: Path, out: Path) -> int:
     for row in rows:
         clip = read_clip(clips, row)
         assert clip.calibration is not None
-        (folder := out / Path(clip.id).name).mkdir(parents=True)
+        (folder := out / clip.id).mkdir(parents=True)
         for camera, frame in zip(clip.meta.cameras, np.concatenate(clip.frames()[:, :, 0]), strict=True):
             (folder / f"{camera}.png").write_bytes(cv2.imencode(".png", frame[..., ::-1])[1].tobytes())
         np.savez(folder / "cameras.npz", **vars(clip.calibration))

@@ -73,7 +73,7 @@ class Perceiver:
         if not (self.small_network / "config.json").exists():
             raise UserError("the `small` evaluator has not been fitted here. Run `dvc repro perception` first.")
         with loading(str(self.small_network)):
-            network = DepthNet.from_pretrained(self.small_network).to(self.device)
+            network = DepthNet.from_pretrained(self.small_network, use_safetensors=True).to(self.device)
         size = network.config["height"], network.config["width"]
 
         def perceive(video: Video, intrinsics: np.ndarray) -> tuple[np.ndarray, list[Boxes]]:

@@ -1,7 +1,6 @@
 """A checkpoint's videos for a set of posed clips, from their first frames, cameras and descriptions."""
 
 import json
-import shutil
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
@@ -12,7 +11,7 @@ from codrive.pipeline.clips.shards import Row, merge_sets, posed_rows
 from codrive.pipeline.code_hash import code_fingerprint
 from codrive.pipeline.devices import device_type, model_crew
 from codrive.pipeline.errors import UserError
-from codrive.pipeline.files import RESUME, require_empty, tree_hashes
+from codrive.pipeline.files import resumable, tree_hashes
 from codrive.pipeline.generate.generator import Case, Generator
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.seeds import digest, random_stream
@@ -70,11 +69,10 @@ def generate_cases(
 
 
 def generate_folder(clips: Path, model: Path, denoiser: Path | None, params: Params, out: Path) -> None:
-    require_empty(out)
     for folder, marker in ((model, "model_index.json"), (denoiser, "config.json")):
         if folder and not (folder / marker).exists():
             raise UserError(f"{folder} is not a model: it has no {marker}.")
     if denoiser and (denoiser / layout.ADAPTERS).exists():
         raise UserError(f"{denoiser} holds only adapters. Merge them with `codrive export`, and give that as --model.")
-    generate_cases(clips, model, denoiser, params, out, out / RESUME, code_fingerprint("generate"))
-    shutil.rmtree(out / RESUME)
+    with resumable(out) as store:
+        generate_cases(clips, model, denoiser, params, out, store, code_fingerprint("generate"))

@@ -14,7 +14,7 @@ from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.shards import Row, read_clip, write_shard
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.latents import clip_cameras
-from codrive.pipeline.loading import load_pipeline
+from codrive.pipeline.loading import load_pipeline, loading
 from codrive.pipeline.params.training import Generate
 from codrive.pipeline.seeds import seed_of
 
@@ -32,7 +32,11 @@ class Generator:
     ) -> None:
         self.pipeline = load_pipeline(model, device)
         if denoiser:
-            self.pipeline.transformer = CoDriveTransformer.from_pretrained(denoiser).to(device, self.pipeline.vae.dtype)
+            with loading(str(denoiser)):
+                stage = CoDriveTransformer.from_pretrained(
+                    denoiser, dtype=self.pipeline.vae.dtype, use_safetensors=True
+                )
+            self.pipeline.transformer = stage.to(device)
         self.clips, self.settings, self.shift, self.crf = clips, settings, shift, crf
 
     @torch.no_grad()

@@ -1,12 +1,11 @@
 """`codrive ingest`: one source into a folder of the user's choice."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from codrive.pipeline.code_hash import code_fingerprint
 from codrive.pipeline.errors import UserError
-from codrive.pipeline.files import RESUME, require_empty
+from codrive.pipeline.files import resumable
 from codrive.pipeline.ingest.sources import ingest
 from codrive.pipeline.params.data import KINDS
 from codrive.pipeline.params.files import command_params
@@ -17,8 +16,6 @@ def ingest_folder(kind: str, root: Path, out: Path, overrides: Sequence[str]) ->
     if kind not in KINDS:
         raise UserError(f"there is no source '{kind}'. Sources: {', '.join(KINDS)}.")
     params = command_params([f"sources.{kind}.root=.", *overrides])
-    require_empty(out)
     source = params.sources[kind].model_copy(update={"root": root})
-    count = ingest({kind: source}, params.clips, out, out / RESUME, code_fingerprint("ingest"), params.runtime.workers)
-    shutil.rmtree(out / RESUME)
-    return count
+    with resumable(out) as store:
+        return ingest({kind: source}, params.clips, out, store, code_fingerprint("ingest"), params.runtime.workers)

@@ -1,15 +1,25 @@
 """What all parameter groups share."""
 
 import difflib
+import re
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def _without_secrets(location: str) -> str:
+    if re.match(r"\w+://[^/]*@", location):
+        raise ValueError("a URL must not hold credentials, which would reach logs. Give them in the environment")
+    return location
+
+
+Location = Annotated[str, AfterValidator(_without_secrets)]  # a path or a URL
 
 
 class Group(BaseModel):

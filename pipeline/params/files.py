@@ -7,19 +7,25 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.errors import BadRecording, UserError
+from codrive.pipeline.files import require_within
 from codrive.pipeline.params.root import Params
 
 PARAMS = Path("params.yaml")
 PRESETS = Path(__file__).parents[1] / "presets"
+LARGEST_YAML = 1  # MB
 BASES = {"smoke": "quick", "study": "quick", "lora": "paper", "node": "paper", "paper": "quick"}
 Kind = TypeVar("Kind", bound=BaseModel)
 
 
 def read_yaml(source: Path | str, keep_comments: bool = False) -> Any:
     try:
+        if isinstance(source, Path):
+            require_within(source, LARGEST_YAML)
         return YAML(typ="rt" if keep_comments else "safe").load(source)
-    except (YAMLError, OSError) as error:
+    except BadRecording as error:
+        raise UserError(f"{error}.") from error
+    except (YAMLError, OSError, ValueError, TypeError, RecursionError) as error:
         raise UserError(f"{source} cannot be read: {error}") from error
 
 

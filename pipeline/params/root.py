@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, StringConstraints, model_validator
 
-from codrive.pipeline.params.base import Count, Group, Natural, Positive
+from codrive.pipeline.params.base import Count, Group, Location, Natural, Positive
 from codrive.pipeline.params.data import KINDS, Cache, Caption, ClipSize, Encoders, Size, Source, Vllm
 from codrive.pipeline.params.evaluation import Baseline, Cases, Evaluate, Perception
 from codrive.pipeline.params.simulation import Carla, Simulate
@@ -21,7 +21,7 @@ class Runtime(Group):
     model_workers: Count
     device: Literal["auto", "cpu", "cuda"]
     checkpoint_minutes: Positive
-    collection: str | None
+    collection: Location | None
     training: Training
     carla: Carla
     vllm: Vllm

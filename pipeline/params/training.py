@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from codrive.pipeline.params.base import Count, Group, Natural, NonNegative, Positive, Share
+from codrive.pipeline.params.base import Count, Group, Location, Natural, NonNegative, Positive, Share
 from codrive.pipeline.params.data import Length, Size
 
 
@@ -86,7 +86,7 @@ class Training(Group):
     recompute: bool
     compile: bool
     loaders: Count
-    data: str | None
+    data: Location | None
     keep_checkpoints: Count
     preview_every: Natural
     guard_hours: NonNegative

@@ -14,6 +14,7 @@ from codrive.pipeline.progress import say
 from codrive.pipeline.report.data import write_data_report
 from codrive.pipeline.report.figures import plot_losses, plot_trajectories, tiled
 from codrive.pipeline.report.pages import write_page
+from codrive.pipeline.scores import read_summary
 from codrive.pipeline.stages import Context
 
 SHOWN_CASES = 12  # the first ones, whatever their scores
@@ -36,7 +37,7 @@ def run(context: Context) -> None:
         "page.html.jinja",
         layout.REPORTS / "index.html",
         metrics=json.loads(layout.METRICS.read_text()),
-        summary=json.loads((layout.SCORES / "summary.json").read_text()),
+        summary=read_summary(layout.SCORES),
         model=json.loads((layout.MODEL / "transformer/config.json").read_text()),
         stages={folder.name: json.loads((folder / "metrics.json").read_text()) for folder in logs},
         scenes=read_manifest(layout.BENCHMARK)["scene"].to_pylist(),

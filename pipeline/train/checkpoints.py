@@ -1,5 +1,7 @@
 """Distributed checkpoints, written in the background. Data order and noise follow from the step, so need no saving."""
 
+import json
+import os
 import shutil
 import warnings
 from collections.abc import Mapping
@@ -11,9 +13,11 @@ import torch.distributed.checkpoint as dcp
 from pydantic import BaseModel
 from torch import Tensor
 
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.errors import UserError, check_version
 from codrive.pipeline.train.model import Start
 
+FORMAT_VERSION = 1
+DAMAGED = "{} is damaged. Delete it, and training continues from the one before."
 PROGRESS = "progress.json"
 COMPLETE = ".metadata"  # torch writes it last, when all workers are done
 
@@ -21,6 +25,7 @@ warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)")
 
 
 class Progress(BaseModel):
+    format_version: int = FORMAT_VERSION
     start: Start
     history: list[dict[str, float]] = []  # an entry for each finished step
     hours: float = 0.0  # of all workers together
@@ -31,7 +36,12 @@ def complete_checkpoints(folder: Path) -> list[Path]:
 
 
 def read_progress(checkpoint: Path) -> Progress:
-    return Progress.model_validate_json((checkpoint / PROGRESS).read_bytes())
+    try:
+        fields = json.loads((checkpoint / PROGRESS).read_bytes())
+    except ValueError as error:
+        raise UserError(DAMAGED.format(checkpoint)) from error
+    check_version(fields["format_version"], FORMAT_VERSION, checkpoint)
+    return Progress.model_validate(fields)
 
 
 def load_tensors(checkpoint: Path, tensors: Mapping[str, Tensor], group: Any = None) -> None:
@@ -39,7 +49,7 @@ def load_tensors(checkpoint: Path, tensors: Mapping[str, Tensor], group: Any = N
     try:
         dcp.load(dict(tensors), checkpoint_id=checkpoint, process_group=group)
     except dcp.CheckpointException as error:
-        raise UserError(f"{checkpoint} is damaged. Delete it, and training continues from the one before.") from error
+        raise UserError(DAMAGED.format(checkpoint)) from error
 
 
 class Checkpoints:
@@ -62,7 +72,9 @@ class Checkpoints:
         if self.leads:
             shutil.rmtree(path, ignore_errors=True)  # a half-written one
             path.mkdir(parents=True)
-            (path / PROGRESS).write_text(progress.model_dump_json())
+            with (path / PROGRESS).open("w") as file:
+                print(progress.model_dump_json(), file=file, flush=True)
+                os.fsync(file.fileno())
         if self.group:
             dist.barrier(self.group)
         self.saving = dcp.async_save(dict(self.tensors), checkpoint_id=path, process_group=self.group)

@@ -1,17 +1,22 @@
 """Running a job in this process, or on several workers through Ray Train."""
 
+import shutil
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 
 import torch
+import torch.distributed as dist
 
-from codrive.pipeline.cluster import connected_ray
+from codrive.pipeline.cluster import connected_ray, on_cluster
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.progress import say
 from codrive.pipeline.train.loop import Job, train
 from codrive.pipeline.units import ATTEMPTS
+
+PATIENCE = timedelta(minutes=30)  # with a worker that is still loading
 
 
 def stop_file(job: Job) -> Path:
@@ -49,17 +54,36 @@ def launch(job: Job, workers: int, device: str) -> bool:
 
 
 def _on_ray(job: Job, workers: int, gpus: bool) -> None:
-    from ray.train import RunConfig, ScalingConfig, TrainingFailedError
-    from ray.train.torch import TorchTrainer, get_device
+    from ray.train import RunConfig, ScalingConfig, TrainingFailedError, get_context
+    from ray.train.backend import Backend
+    from ray.train.torch import TorchConfig, TorchTrainer, get_device
+
+    # torch's own meeting place listens on every interface, so on one machine the workers meet in a file.
+    class NoMeeting(Backend):  # type: ignore[misc]
+        share_cuda_visible_devices = True
+
+    class OneMachine(TorchConfig):  # type: ignore[misc]
+        backend_cls = NoMeeting
+
+    storage = job.checkpoints.with_name("ray")
 
     def on_each_worker() -> None:
+        if not dist.is_initialized():
+            meeting, rank = dist.FileStore(str(storage / "meeting"), workers), get_context().get_world_rank()
+            dist.init_process_group(
+                "nccl" if gpus else "gloo", store=meeting, rank=rank, world_size=workers, timeout=PATIENCE
+            )
         train_here(job, get_device())
 
-    scaling = ScalingConfig(num_workers=workers, use_gpu=gpus)
+    settings = {
+        "scaling_config": ScalingConfig(num_workers=workers, use_gpu=gpus),
+        "torch_config": TorchConfig() if on_cluster() else OneMachine(),
+    }
     for attempt in range(1, ATTEMPTS + 1):
+        shutil.rmtree(storage, ignore_errors=True)
+        storage.mkdir()
         try:
-            run = RunConfig(storage_path=str(job.checkpoints.with_name("ray")))
-            TorchTrainer(on_each_worker, scaling_config=scaling, run_config=run).fit()
+            TorchTrainer(on_each_worker, run_config=RunConfig(storage_path=str(storage)), **settings).fit()
             return
         except TrainingFailedError as error:
             causes = getattr(error, "worker_failures", {}).values()

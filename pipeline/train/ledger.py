@@ -9,7 +9,7 @@ from typing import Any
 from codrive.pipeline.errors import UserError
 
 DECISIONS = ("keep", "retrain", "continue")
-STEPS = "steps"  # of the last phase
+STEPS, CODE = "steps", "the training code"  # the steps are those of the last phase
 
 
 class Ledger:
@@ -33,7 +33,7 @@ class Ledger:
         decision = self.decision.read_text() if self.decision.exists() else None
         if changes := dict(_changes(old, settings)):
             possible = ["retrain", *["keep"] * self.finished.exists()]
-            possible += ["continue"] * (changes.keys() == {STEPS} and done <= total)
+            possible += ["continue"] * (changes.keys() <= {STEPS, CODE} and done <= total)
             if decision not in possible and (decision or (done and hours >= guard_hours)):
                 raise UserError(
                     f"{name} has {done:,} trained steps, which took {hours:.3g} worker-hours. Since then, "

@@ -15,7 +15,7 @@ from codrive.pipeline.seeds import digest
 from codrive.pipeline.stages import Context
 from codrive.pipeline.train.checkpoints import complete_checkpoints, read_progress
 from codrive.pipeline.train.launch import launch
-from codrive.pipeline.train.ledger import STEPS, Ledger
+from codrive.pipeline.train.ledger import CODE, STEPS, Ledger
 from codrive.pipeline.train.logs import Log
 from codrive.pipeline.train.loop import Job
 from codrive.pipeline.train.model import plan_start
@@ -48,7 +48,7 @@ def _settings(job: Job, code: str) -> dict[str, Any]:
     stage = job.stage.model_dump(mode="json")
     steps = (stage["then"] or stage).pop("steps")
     return {
-        "the training code": code,
+        CODE: code,
         "the choice of clips": file_hash(job.selection),
         "the model's configuration": digest(job.start.config, job.start.latent_scale),
         "the model that it starts from": digest(tree_hashes((job.start.folders or [job.encoders])[-1])),

@@ -3,7 +3,6 @@
 import os
 import sys
 from contextlib import ExitStack
-from datetime import timedelta
 from typing import Any
 
 import torch
@@ -13,7 +12,7 @@ from codrive.pipeline.devices import device_type
 from codrive.pipeline.errors import UserError, explained
 from codrive.pipeline.params.files import PARAMS, read_yaml, validated
 from codrive.pipeline.stages import stage_context
-from codrive.pipeline.train.launch import saving_on_signals, stop_file, train_here
+from codrive.pipeline.train.launch import PATIENCE, saving_on_signals, stop_file, train_here
 from codrive.pipeline.train.stage import open_run
 
 
@@ -24,7 +23,7 @@ def main(arguments: list[str]) -> None:
     device = torch.device("cpu")
     if device_type(params.runtime) == "cuda":
         torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"])))
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(minutes=30))
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
     with ExitStack() as stack:
         stack.callback(dist.destroy_process_group)
         shared: list[Any] = [None]

@@ -16,12 +16,15 @@ def write_video(
     aspect=None,
     full_range=False,
     key_every=250,
+    interlaced=False,
 ):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w") as container:
         stream = container.add_stream(codec, rate=rate, options={"crf": "2", "g": str(key_every)})
         stream.height, stream.width = frames[0].shape[:2]
         stream.pix_fmt = pix_fmt
+        if interlaced:
+            stream.codec_context.options |= {"x264-params": "tff=1"}
         if rotation:
             stream.set_display_rotation(rotation)
         if aspect:

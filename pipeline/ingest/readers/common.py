@@ -10,17 +10,21 @@ import msgspec
 
 from codrive.pipeline.clips.footage import IMAGES
 from codrive.pipeline.errors import BadRecording
+from codrive.pipeline.files import require_within
+from codrive.pipeline.tables import LARGEST_TEXT
 
+LARGEST_TABLE = 20_000  # MB, of a file that is streamed; real ones reach 1,400
 Kind = TypeVar("Kind")
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path, megabytes: int = LARGEST_TEXT) -> Iterator[None]:
     try:
+        require_within(path, megabytes)
         yield
     except FileNotFoundError as error:
         raise BadRecording(f"{path} is missing") from error
-    except (OSError, ValueError, RecursionError, msgspec.MsgspecError) as error:
+    except (OSError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError) as error:
         raise BadRecording(f"{path} cannot be read: {error}") from error
 
 

@@ -15,7 +15,7 @@ from msgspec import Struct
 from codrive.pipeline.clips.footage import Images
 from codrive.pipeline.errors import BadRecording
 from codrive.pipeline.files import file_stamps
-from codrive.pipeline.ingest.readers.common import read_json, reading
+from codrive.pipeline.ingest.readers.common import LARGEST_TABLE, read_json, reading
 from codrive.pipeline.ingest.scenes import Camera, Rig, from_quaternions
 from codrive.pipeline.seeds import digest
 
@@ -124,7 +124,7 @@ def read_tables(folder: Path, wanted: Callable[[str], bool]) -> list[tuple[Scene
 
 def _chunks(path: Path, kind: type[list[Row]]) -> Iterator[list[Row]]:
     decoder = msgspec.json.Decoder(kind, strict=False)
-    with reading(path), path.open("rb") as file:
+    with reading(path, LARGEST_TABLE), path.open("rb") as file:
         text = file.read(CHUNK)
         while more := file.read(CHUNK):
             if not (cut := BETWEEN_ROWS.search(more)):

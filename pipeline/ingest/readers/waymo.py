@@ -13,7 +13,7 @@ from codrive.pipeline.clips.footage import Images
 from codrive.pipeline.clips.format import FORWARD_LEFT_UP_FROM_CAMERA
 from codrive.pipeline.errors import BadRecording, UserError
 from codrive.pipeline.files import file_stamps, visible_files
-from codrive.pipeline.ingest.readers.common import reading
+from codrive.pipeline.ingest.readers.common import LARGEST_TABLE, reading
 from codrive.pipeline.ingest.readers.waymo_records import read_frames
 from codrive.pipeline.ingest.scenes import Camera, Rig, Scene, from_matrices, pinhole, rigid
 from codrive.pipeline.params.data import ClipSize, Source, Split
@@ -59,7 +59,7 @@ def scenes(source: Source, _: ClipSize) -> Iterator[Scene]:
 def _open_v1(path: Path) -> list[Rig]:
     shots: dict[str, list[Shot]] = defaultdict(list)
     mounts: Mounts = {}
-    with reading(path):
+    with reading(path, LARGEST_TABLE):
         for frame in read_frames(path):
             mounts = mounts or {
                 VIEWS[mount.camera]: (list(mount.intrinsic), list(mount.extrinsic.values))
@@ -81,13 +81,13 @@ def _open_v2(images: Path, calibration: Path) -> list[Rig]:
     }
     for view, values in _rows(images, "CameraImage", ["pose_timestamp", "pose.transform", "image"]):
         shots[view].append(Shot(*values))
-    with reading(images):
+    with reading(images, LARGEST_TABLE):
         return [_rig(shots, mounts)]
 
 
 def _rows(path: Path, component: str, names: list[str]) -> Iterator[tuple[str, list[Any]]]:
     columns = ["key.camera_name", *(f"[{component}Component].{name}" for name in names)]
-    with reading(path), pq.ParquetFile(path, buffer_size=1 << 20) as file:
+    with reading(path, LARGEST_TABLE), pq.ParquetFile(path, buffer_size=1 << 20) as file:
         if missing := set(columns) - set(file.schema_arrow.names):
             raise BadRecording(f"{path} has no column {min(missing)}")
         for batch in file.iter_batches(batch_size=25, columns=columns, use_threads=False):

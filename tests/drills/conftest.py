@@ -1,0 +1,3 @@
+from tests.pipeline.conftest import ingest
+
+__all__ = ["ingest"]

@@ -1,0 +1,107 @@
+import os
+import re
+import signal
+import threading
+import time
+from itertools import pairwise
+
+import numpy as np
+import psutil
+import pytest
+
+from codrive.pipeline.files import tree_hashes
+from tests.drills.running import Run
+from tests.pipeline.test_training import history, job_for
+from tests.pipeline.workspaces import Workspace
+
+pytestmark = [pytest.mark.drill, pytest.mark.long]
+WAYS = [(number, group) for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT) for group in (False, True)]
+# Long enough that kills land within training, and not only in its imports.
+SETTINGS = ["runtime={workers: 2, checkpoint_minutes: 0.01}", *(f"train.stage{n}.steps=40" for n in "12345")]
+
+
+def fresh(folder):
+    workspace = Workspace.create(folder)
+    workspace.set(*SETTINGS)
+    return workspace
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    """The workspace, and how long each stage took."""
+    workspace = fresh(tmp_path_factory.mktemp("undisturbed") / "run")
+    run = Run("dvc", "repro", cwd=workspace.root)
+    starts = [(found[1], time.monotonic()) for line in run.stdout if (found := re.search("Running stage '(.+)'", line))]
+    assert run.wait() == 0
+    return workspace, {name: end - start for (name, start), (_, end) in pairwise([*starts, ("", time.monotonic())])}
+
+
+def finished_units(root):
+    return {
+        path: path.stat().st_mtime_ns for path in root.glob(".codrive/state/**/.sizes") if ".partial" not in str(path)
+    }
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_run_killed_fifteen_times_ends_as_an_undisturbed_one(undisturbed, tmp_path, seed, tried):
+    (reference, seconds), workspace, units = undisturbed, fresh(tmp_path / "run"), {}
+    names, bounds, random = list(seconds), np.cumsum([0, *seconds.values()]), np.random.default_rng(seed)
+    for count, moment in enumerate(np.sort(random.uniform(0, bounds[-2], 15))):
+        stage, (number, group) = np.searchsorted(bounds, moment) - 1, WAYS[(count + 3 * seed) % len(WAYS)]
+        run = Run("dvc", "repro", cwd=workspace.root)
+        assert run.wait_for(f"'{names[stage]}'"), f"the run ended before {names[stage]}"
+        threading.Thread(target=run.stdout.read, daemon=True).start()
+        time.sleep(moment - bounds[stage])
+        if run.poll() is None:
+            (os.killpg if group else os.kill)(run.pid, number)
+            tried("faults")
+        run.assert_all_end()
+        run.wait()
+        now = finished_units(workspace.root)
+        assert units.items() <= now.items()  # none was done again
+        units = now
+    workspace.repro()
+    assert units.items() <= finished_units(workspace.root).items()
+    for folder in ("outputs/model", "outputs/scores", "outputs/logs"):
+        assert tree_hashes(workspace.root / folder) == tree_hashes(reference.root / folder)
+    assert workspace.json("reports/metrics.json") == reference.json("reports/metrics.json")
+
+
+def training_on_ray(workspace):
+    workspace.set("runtime={model_workers: 2, checkpoint_minutes: 0.01}", "train.stage3.steps=150")
+    workspace.run("rm", "-rf", ".codrive/state/train-stage3", "outputs/stages/stage3", "outputs/logs/stage3")
+    run, job = (
+        Run("codrive", "stage", "train", "stage3", cwd=workspace.root),
+        job_for(workspace, "stage3", ".codrive/state/train-stage3"),
+    )
+    while run.poll() is None and not list(job.checkpoints.glob("*/.metadata")):
+        time.sleep(0.1)
+    return run, job
+
+
+def test_training_on_ray_listens_on_loopback_saves_on_sigterm_and_survives_a_killed_worker(workspace, tried):
+    run, job = training_on_ray(workspace)
+    listeners = {
+        (each.name(), own.laddr.ip)
+        for each in run.family()
+        for own in each.net_connections()
+        if own.status == psutil.CONN_LISTEN
+    }
+    run.finish()
+    assert listeners
+    assert {(name, ip) for name, ip in listeners if ip not in ("127.0.0.1", "::1", "::ffff:127.0.0.1")} == set()
+    expected = tree_hashes(job.out)
+
+    run, _ = training_on_ray(workspace)
+    run.terminate()
+    assert "is saved" in run.communicate(timeout=120)[0]
+    run.assert_all_end()
+    assert 0 < len(history(job)) < 150
+    workspace.run("codrive", "stage", "train", "stage3")
+    assert tree_hashes(job.out) == expected
+
+    run, _ = training_on_ray(workspace)
+    next(each for each in run.family() if "RayTrainWorker" in " ".join(each.cmdline())).kill()
+    assert "Continuing from the last checkpoint" in run.finish()
+    assert tree_hashes(job.out) == expected
+    tried("faults", 2)
