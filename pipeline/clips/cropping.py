@@ -12,6 +12,8 @@ from codrive.pipeline.errors import BadRecording
 
 TURNS = {0: [], 90: [("transpose", "cclock")], 180: [("hflip", ""), ("vflip", "")], 270: [("transpose", "clock")]}
 HIGH_DYNAMIC_RANGE = (16, 18)  # the transfer functions PQ and HLG, which phones record
+# A step of its own: with any change of size or layout in it, the scaler garbles the colours.
+TO_STANDARD_RANGE = [("format", "rgb48le"), ("scale", "out_primaries=bt709:out_transfer=bt709"), ("format", "rgb48le")]
 UNSPECIFIED = 2  # of a frame's colour space
 
 
@@ -86,7 +88,7 @@ class Crop:
 
     def _graph(self, frame: av.VideoFrame) -> av.filter.Graph:
         colours = "" if self.format == "rgb24" else ":out_color_matrix=bt709:out_range=tv"
-        colours += ":out_primaries=bt709:out_transfer=bt709" * (frame.color_trc in HIGH_DYNAMIC_RANGE)
+        scale = f"{self.size[0]}:{self.size[1]}:flags=area+accurate_rnd+full_chroma_int"
         source = f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base={Fraction(1, 1000)}"
         filters = [
             ("buffer", f"{source}:colorspace={frame.colorspace}:range={frame.color_range}"),
@@ -94,7 +96,8 @@ class Crop:
             *([("field", "top"), ("scale", f"{frame.width}:{frame.height}")] if frame.interlaced_frame else []),
             *TURNS[frame.rotation % 360],
             ("crop", ":".join(map(str, [*self.box, *self.corner]))),
-            ("scale", f"{self.size[0]}:{self.size[1]}:flags=area+accurate_rnd+full_chroma_int{colours}"),
+            *([("scale", scale), *TO_STANDARD_RANGE] if frame.color_trc in HIGH_DYNAMIC_RANGE else []),
+            ("scale", scale + colours),
             ("format", self.format),
             ("buffersink", ""),
         ]

@@ -15,6 +15,7 @@ RATE = 10
 EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT | Interpolation.BITEXACT
 # At 10 Hz and high quality, B-frames and a finer search cost half the time and save a tenth of the bytes.
 SHORTCUTS = "bframes=0:weightp=0:scenecut=0:subme=1:me=dia:partitions=i8x8,i4x4"
+REPEATABLE = "cpu-independent=1"  # x264's AVX-512 code reads memory that it has not written
 Planes = UInt8[np.ndarray, "one_and_a_half_heights width"]  # yuv420p, BT.709, limited range
 
 
@@ -34,7 +35,7 @@ def encode_video(frames: UInt8[np.ndarray, "time height width 3"] | Sequence[np.
 def encode_planes(frames: Sequence[Planes], crf: int) -> bytes:
     buffer = io.BytesIO()
     with av.open(buffer, "w", format="mp4", options={"fflags": "+bitexact"}) as container:
-        options = {"crf": str(crf), "preset": "veryfast", "x264-params": SHORTCUTS}
+        options = {"crf": str(crf), "preset": "veryfast", "x264-params": f"{SHORTCUTS}:{REPEATABLE}"}
         stream = container.add_stream("libx264", rate=RATE, options=options)
         stream.height, stream.width = luma(frames[0]).shape
         stream.pix_fmt = "yuv420p"

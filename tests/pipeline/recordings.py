@@ -17,6 +17,7 @@ def write_video(
     full_range=False,
     key_every=250,
     interlaced=False,
+    transfer=2,
 ):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w") as container:
@@ -25,6 +26,7 @@ def write_video(
         stream.pix_fmt = pix_fmt
         if interlaced:
             stream.codec_context.options |= {"x264-params": "tff=1"}
+        stream.codec_context.color_trc = transfer
         if rotation:
             stream.set_display_rotation(rotation)
         if aspect:
@@ -34,6 +36,7 @@ def write_video(
         for index, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
             frame = frame.reformat(format=pix_fmt, dst_color_range=2 if full_range else 1)
+            frame.color_trc = transfer
             frame.pts = index if times is None else times[index]
             container.mux(stream.encode(frame))
         container.mux(stream.encode())

@@ -1,5 +1,7 @@
+import ctypes
 import json
 
+import cv2
 import numpy as np
 import pytest
 import webdataset
@@ -74,3 +76,12 @@ def test_a_truncated_shard_is_named(tmp_path):
     (tmp_path / "shard.tar").write_bytes((tmp_path / "shard.tar").read_bytes()[:4000])
     with pytest.raises(UserError, match="cut short"):
         list(read_clips(tmp_path))
+
+
+def test_a_videos_bytes_do_not_depend_on_what_was_in_memory():
+    wall = cv2.resize(np.random.default_rng(0).integers(256, size=(8, 30, 3), dtype=np.uint8), (120, 48))
+    libc, perturb, videos = ctypes.CDLL("libc.so.6"), -6, set()
+    for filling in (1, 85, 170, 255, 0):
+        libc.mallopt(perturb, filling)
+        videos.add(encode_video([wall[:, 2 * time :][:, :80] for time in range(9)], crf=10))
+    assert len(videos) == 1

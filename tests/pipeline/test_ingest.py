@@ -32,16 +32,21 @@ def test_clips_overlap_by_their_stride_and_never_span_a_gap(tmp_path, ingest):
     assert [frame_numbers(clip) for clip in clips] == [list(range(start, start + 9)) for start in (0, 3, 12)]
 
 
-@pytest.mark.parametrize("form", ["rotated", "ten_bit", "full_range", "odd_size", "wide_pixels", "grey", "interlaced"])
+@pytest.mark.parametrize(
+    "form", ["rotated", "ten_bit", "full_range", "odd_size", "wide_pixels", "grey", "interlaced", "hdr"]
+)
 def test_video_in_other_forms_gives_the_clean_result(tmp_path, ingest, form):
     picture = cv2.resize(np.random.default_rng(0).integers(20, 235, (3, 5, 3), np.uint8), (160, 96))
     picture = picture[..., [1, 1, 1]] if form == "grey" else picture
     combed = np.where(np.arange(96)[:, None, None] % 2, np.roll(picture, 30, axis=1), picture)
+    light = (203 / 10_000 * (picture / 255) ** 2.4) ** 0.1593  # white at 203 nits, then the PQ curve
+    perceptual = (255 * ((0.8359 + 18.8516 * light) / (1 + 18.6875 * light)) ** 78.8438).round().astype(np.uint8)
     write_video(tmp_path / "clean/a.mp4", [picture] * 9)
     changed, options = {
         "rotated": (np.rot90(picture, -1), {"rotation": 90}),
         "grey": (picture, {"pix_fmt": "gray", "full_range": True}),
         "interlaced": (combed, {"pix_fmt": "yuv444p", "interlaced": True}),
+        "hdr": (perceptual, {"pix_fmt": "yuv420p10le", "transfer": 16}),
         "ten_bit": (picture, {"pix_fmt": "yuv420p10le"}),
         "full_range": (picture, {"full_range": True}),
         "odd_size": (cv2.resize(picture, (165, 99)), {"pix_fmt": "yuv444p"}),

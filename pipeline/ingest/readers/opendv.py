@@ -84,7 +84,7 @@ def _entries(path: Path, mini: bool) -> list[Entry]:
         if (
             not id
             or split not in ("train", "val")
-            or not all(re.fullmatch(r"\d+([.,]\d+)?", each) for each in discards)
+            or not all(re.fullmatch(r"\d+([.,]\d+)?([eE][+-]?0?\d)?", each) for each in discards)
         ):
             raise BadRecording(
                 f"entry {number} of {path} needs a YouTube link, Train or Val, and both discards in seconds"
