@@ -18,6 +18,8 @@ class Run(subprocess.Popen):
     def __init__(self, *command, cwd, environment=None, **options):
         self.mark = uuid.uuid4().hex
         environment = os.environ | {MARK: self.mark, "PYTHONUNBUFFERED": "1"} | (environment or {})
+        # A shell's background jobs ignore Ctrl-C, and their children would too.
+        command = ["env", "--default-signal=INT", *command]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         super().__init__(list(map(str, command)), cwd=cwd, env=environment, start_new_session=True, **pipes, **options)
 

@@ -10,7 +10,7 @@ from codrive.pipeline.params.base import Group
 from codrive.pipeline.stages import Context
 
 # Without sources or baselines these stages have nothing to do, and do not look at their settings.
-IDLE = {"caption": {"caption"}}
+IDLE = {"caption": {"caption"}, "baselines": {"generate.seed", "clips.crf"}}
 
 
 def paths_of(group, prefix=""):

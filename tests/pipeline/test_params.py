@@ -24,7 +24,7 @@ def test_a_workspace_holds_its_preset(tmp_path, name):
         ("model.atention=local", "model: unknown key 'atention'. Did you mean 'attention'?"),
         ("model.attention=locl", "'interleaved', 'local' or 'global'"),
         ("clips.frames=60", "57 or 61"),
-        ("clips.width=84", "multiples of encoders.codec_patch"),
+        ("clips.width=84", "multiples of 8"),
         ("train.stage1.learning_rate=.nan", "finite"),
         ("train.stage1.tasks=[{sources: [nuscenes]}]", "'nuscenes', which is none of"),
         ("sources.pairs.root=x", "reserved"),
