@@ -25,12 +25,12 @@ def embed_conditions(
     rows = _real_rows(embedded, real)
     if glyphs[0] is not None and glyphs[1] is not None and glyphs[1].any():
         tokens, real = _trimmed(glyphs[0], glyphs[1])
-        glyph_rows = _real_rows(model.context_embedder_2(tokens) + types[GLYPHS], real)
+        glyph_rows = _real_rows(model.context_embedder_2(tokens.to(types.dtype)) + types[GLYPHS], real)
         rows = [torch.cat(parts) for parts in zip(glyph_rows, rows, strict=True)]
     rows = [row for row in rows for _ in range(vehicles)]
     # As in the stock model, all-zero image embeddings mean text-to-video.
     if image_embeds is not None and image_embeds.any():
-        images = model.image_embedder(image_embeds) + types[IMAGE]
+        images = model.image_embedder(image_embeds.to(types.dtype)) + types[IMAGE]
         images = images.flatten(0, 1) if images.ndim == 4 else images.repeat_interleave(vehicles, dim=0)
         rows = [torch.cat(parts) for parts in zip(images, rows, strict=True)]
     return pad_sequence(rows, batch_first=True), tuple(len(row) for row in rows)

@@ -99,7 +99,7 @@ def check_same_step(inside, count, ways):
     for name in ways:
         their_loss, theirs = torch.load(f"{name}.pt")
         assert their_loss == pytest.approx(loss, rel=1e-5)
-        assert theirs.keys() == gradients.keys()
+        assert not any(theirs[key].any() for key in theirs.keys() - gradients.keys())  # compiling gives zeros for None
         for key, gradient in gradients.items():
             assert (theirs[key] - gradient).norm() <= 1e-4 * gradient.norm() + 1e-8, (name, key)
     # Their checkpoint continues in one process.
