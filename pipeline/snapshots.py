@@ -9,14 +9,20 @@ from codrive.pipeline import layout
 from codrive.pipeline.export.stage import export_model
 from codrive.pipeline.files import require_empty
 from codrive.pipeline.params.root import Params
+from codrive.pipeline.train.ledger import Ledger
 from codrive.pipeline.train.snapshot import snapshot
 
 
 def export_stage(stage: str, step: int | None, params: Params, out: Path) -> None:
     require_empty(out)
-    finished = layout.CHECKPOINTS / stage
+    ledger, finished = Ledger(layout.STATE / f"train-{stage}"), layout.CHECKPOINTS / stage
+    under_way = (
+        ledger.settings.exists() and not ledger.finished.exists()
+    )  # under torchrun, an old output is still there
     layout.STATE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=layout.STATE, prefix=".") as scratch:
-        denoiser = finished if step is None and finished.exists() else snapshot(stage, step, Path(scratch))
+        denoiser = (
+            finished if step is None and finished.exists() and not under_way else snapshot(stage, step, Path(scratch))
+        )
         # Copies: through a link, a change to the user's folder would reach DVC's cache.
         export_model(denoiser, params, out, partial(shutil.copytree, copy_function=shutil.copyfile))

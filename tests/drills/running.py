@@ -41,7 +41,7 @@ class Run(subprocess.Popen):
         names = [process.cmdline()[:4] for process in alive]
         for process in alive:
             process.kill()
-        assert not names
+        assert not names, names
 
     def finish(self):
         output = self.communicate(timeout=900)[0]

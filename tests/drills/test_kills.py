@@ -55,6 +55,9 @@ def test_a_run_killed_fifteen_times_ends_as_an_undisturbed_one(undisturbed, tmp_
         if run.poll() is None:
             (os.killpg if group else os.kill)(run.pid, number)
             tried("faults")
+        if (number, group) == (signal.SIGINT, False):
+            time.sleep(1)
+            run.terminate()  # while a stage runs, DVC ignores a SIGINT that is sent to it alone, and carries on
         run.assert_all_end()
         run.wait()
         now = finished_units(workspace.root)
