@@ -7,7 +7,9 @@ import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-DISK_FAULTS = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)]
+# As the system, SQLite and NumPy put it.
+DISK_FULL = [*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "disk is full", "disk I/O", "requested and"]
+READ_ONLY = [*map(os.strerror, (errno.EROFS, errno.EACCES)), "readonly database"]
 
 
 class UserError(Exception):
@@ -29,7 +31,9 @@ def explained() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        # Libraries wrap a full disk in errors of their own.
-        if not isinstance(error, UserError | OSError) and not any(cause in str(error) for cause in DISK_FAULTS):
+        # Libraries wrap these in errors of their own.
+        full, read_only = (any(cause in str(error) for cause in causes) for causes in (DISK_FULL, READ_ONLY))
+        if not (isinstance(error, UserError | OSError) or full or read_only):
             raise
-        sys.exit("error: " + textwrap.indent(str(error), " " * 7).lstrip())
+        message = str(error) + "\nThe disk seems to be full. Free some space, and run again to continue." * full
+        sys.exit("error: " + textwrap.indent(message, " " * 7).lstrip())

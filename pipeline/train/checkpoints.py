@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 import warnings
 from collections.abc import Mapping
@@ -44,6 +45,15 @@ def read_progress(checkpoint: Path) -> Progress:
     return Progress.model_validate(fields)
 
 
+def require_whole(checkpoint: Path) -> None:
+    try:
+        parts = dcp.FileSystemReader(checkpoint).read_metadata().storage_data.values()
+        if any((checkpoint / part.relative_path).stat().st_size < part.offset + part.length for part in parts):
+            raise EOFError
+    except (pickle.UnpicklingError, EOFError, FileNotFoundError) as error:
+        raise UserError(DAMAGED.format(checkpoint)) from error
+
+
 def load_tensors(checkpoint: Path, tensors: Mapping[str, Tensor], group: Any = None) -> None:
     """In place, however many workers wrote them."""
     try:
@@ -63,6 +73,7 @@ class Checkpoints:
     def restore(self) -> Progress | None:
         if not (found := complete_checkpoints(self.folder)):
             return None
+        require_whole(found[-1])
         load_tensors(found[-1], self.tensors, self.group)
         return read_progress(found[-1])
 

@@ -7,7 +7,7 @@ import torch
 from codrive.pipeline import layout
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.files import link_tree
-from codrive.pipeline.train.checkpoints import complete_checkpoints, load_tensors, read_progress
+from codrive.pipeline.train.checkpoints import complete_checkpoints, load_tensors, read_progress, require_whole
 from codrive.pipeline.train.ledger import Ledger
 from codrive.pipeline.train.model import build, save
 
@@ -19,7 +19,8 @@ def snapshot(stage: str, step: int | None, scratch: Path) -> Path:
     }
     if not found or (step is not None and step not in found):
         raise UserError(f"{stage} has no such checkpoint. It has the steps: {', '.join(map(str, found)) or 'none'}.")
-    link_tree(found[step or max(found)], checkpoint := scratch / "checkpoint")  # the trainer may prune it meanwhile
+    require_whole(chosen := found[step or max(found)])
+    link_tree(chosen, checkpoint := scratch / "checkpoint")  # the trainer may prune it meanwhile
     start = read_progress(checkpoint).start.model_copy(update={"workspace": Path.cwd()})
     model = build(start, torch.device("cpu"))
     trained = {name: weight.detach() for name, weight in model.named_parameters() if weight.requires_grad}

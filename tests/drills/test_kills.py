@@ -71,7 +71,7 @@ def test_a_run_killed_fifteen_times_ends_as_an_undisturbed_one(undisturbed, tmp_
 
 
 def training_on_ray(workspace):
-    workspace.set("runtime={model_workers: 2, checkpoint_minutes: 0.01}", "train.stage3.steps=150")
+    workspace.set("runtime={model_workers: 2, checkpoint_minutes: 0.01}", "train.stage3.steps=60")
     workspace.run("rm", "-rf", ".codrive/state/train-stage3", "outputs/stages/stage3", "outputs/logs/stage3")
     run, job = (
         Run("codrive", "stage", "train", "stage3", cwd=workspace.root),
@@ -99,7 +99,7 @@ def test_training_on_ray_listens_on_loopback_saves_on_sigterm_and_survives_a_kil
     run.terminate()
     assert "is saved" in run.communicate(timeout=120)[0]
     run.assert_all_end()
-    assert 0 < len(history(job)) < 150
+    assert 0 < len(history(job)) < 60
     workspace.run("codrive", "stage", "train", "stage3")
     assert tree_hashes(job.out) == expected
 

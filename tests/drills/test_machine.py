@@ -28,7 +28,7 @@ def forget(workspace, stage):
 )
 def test_a_disk_that_fills_up_is_named_and_the_next_run_is_right(workspace, finished, stage, tried):
     forget(workspace, stage)
-    assert "File too large" in refused(
+    assert "disk seems to be full" in refused(
         "codrive", "stage", *stage.split(), cwd=workspace.root, preexec_fn=limited(fsize=4000)
     )
     workspace.run("rm", "-rf", OUTPUTS[stage])
