@@ -23,9 +23,8 @@ def forget(workspace, stage):
     workspace.run("rm", "-rf", OUTPUTS[stage], f".codrive/state/{stage.replace(' ', '-')}")
 
 
-@pytest.mark.parametrize(
-    "stage", [pytest.param(name, marks=[pytest.mark.long] * (name != "simulate")) for name in OUTPUTS]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("stage", OUTPUTS)
 def test_a_disk_that_fills_up_is_named_and_the_next_run_is_right(workspace, finished, stage, tried):
     forget(workspace, stage)
     assert "disk seems to be full" in refused(

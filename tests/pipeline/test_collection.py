@@ -69,6 +69,7 @@ def head(double, monkeypatch):
                     survivor.kill()
 
 
+@pytest.mark.slow
 def test_a_job_survives_faults_and_resumes_to_the_clips_of_an_undisturbed_run(tmp_path, double, head):
     process, address = head
     settings = [*double_settings(double), "simulate={cases_per_shard: 1, pairs: {cases: 16}, stand_in: {cases: 0}}"]

@@ -145,6 +145,7 @@ def test_new_videos_alone_are_cut_and_move_no_other_between_splits(tmp_path, mon
     }
 
 
+@pytest.mark.slow
 def test_two_ray_workers_write_the_bytes_of_one_and_the_report_keeps_text_as_text(tmp_path):
     datasets.write_nuscenes(tmp_path / "in", ["scene-0061", "scene-0103"])
     scenes = tmp_path / "in/v1.0-trainval/scene.json"

@@ -69,6 +69,7 @@ def test_odometry_follows_a_turn(clips, matcher):
     assert control_error(clips[TURNING], clips[TURNING].frames(), f"evaluate.matcher={matcher}") < 0.3
 
 
+@pytest.mark.slow
 def test_odometry_from_the_road_follows_a_turn_at_the_papers_size():
     clip = film(TURNING, "simulate.planning.background.vehicles=0", "clips={height: 384, width: 640}")
     assert control_error(clip, clip.frames(), "evaluate.camera_height=1.65") < 0.6

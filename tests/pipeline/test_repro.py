@@ -64,6 +64,7 @@ def test_the_exported_model_generates_from_python(finished):
     assert (pipeline.config.steps, pipeline.scheduler.config.shift) == (2, finished.params.sampler.shift)
 
 
+@pytest.mark.slow
 def test_runtime_settings_rerun_nothing_and_the_sampler_reruns_no_training(workspace):
     workspace.set("runtime.workers=2", "runtime.checkpoint_minutes=1")
     assert workspace.repro() == set()
@@ -71,6 +72,7 @@ def test_runtime_settings_rerun_nothing_and_the_sampler_reruns_no_training(works
     assert workspace.repro() == AFTER_TRAINING
 
 
+@pytest.mark.slow
 def test_ray_workers_simulate_the_same_bytes(workspace, finished):
     workspace.set("runtime.workers=2")
     workspace.run("rm", "-rf", "data/clips/simulated", ".codrive/state")

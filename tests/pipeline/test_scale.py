@@ -138,6 +138,7 @@ def test_torchrun_in_bf16_with_previews_and_dvc_adopts_the_result(inside):
     assert {weight.dtype for weight in weights(job.out).values()} == {torch.float32}
 
 
+@pytest.mark.slow
 def test_two_ray_workers_take_the_steps_of_one_process(workspace):
     before = history(job := job_for(workspace, "stage4", ".codrive/state/train-stage4"))
     workspace.set("runtime.model_workers=2")

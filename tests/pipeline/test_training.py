@@ -183,6 +183,7 @@ def test_an_edit_to_costly_work_needs_a_decision(workspace):
     assert history(job)[0] != before[0]
 
 
+@pytest.mark.slow
 def test_the_trainer_saves_when_dvc_is_killed_and_its_checkpoint_can_be_exported(workspace):
     workspace.set("train.stage1.steps=1000000", "runtime.checkpoint_minutes=0.005")
     checkpoints = workspace.root / ".codrive/state/train-stage1/run/checkpoints"
