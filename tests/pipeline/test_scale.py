@@ -39,7 +39,7 @@ BACKBONE = [
 TORCHRUN = ["torchrun", "--master-addr", "127.0.0.1", "--master-port", "29617", "--nproc-per-node"]
 
 
-@pytest.fixture(scope="session", params=["full", "lora"])
+@pytest.fixture(scope="session", params=["full", pytest.param("lora", marks=pytest.mark.slow)])
 def tuned(request, finished, checkpoint, tmp_path_factory):
     """All five stages, trained from the checkpoint folder."""
     workspace, before = finished.copy(tmp_path_factory.mktemp(request.param) / "workspace"), tree_hashes(checkpoint)
