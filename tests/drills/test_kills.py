@@ -50,16 +50,18 @@ def test_a_run_killed_fifteen_times_ends_as_an_undisturbed_one(undisturbed, tmp_
         stage, (number, group) = np.searchsorted(bounds, moment) - 1, WAYS[(count + 3 * seed) % len(WAYS)]
         run = Run("dvc", "repro", cwd=workspace.root)
         assert run.wait_for(f"'{names[stage]}'"), f"the run ended before {names[stage]}"
-        threading.Thread(target=run.stdout.read, daemon=True).start()
-        time.sleep(moment - bounds[stage])
-        if run.poll() is None:
-            (os.killpg if group else os.kill)(run.pid, number)
-            tried("faults")
+        # A resumed stage is shorter, so a late moment may come after the run's end. The last stage then takes the kill.
+        (reader := threading.Thread(target=run.wait_for, args=[f"'{names[-1]}'"], daemon=True)).start()
+        reader.join(moment - bounds[stage])
+        assert run.poll() is None
+        (os.killpg if group else os.kill)(run.pid, number)
+        tried("faults")
         if (number, group) == (signal.SIGINT, False):
             time.sleep(1)
             run.terminate()  # while a stage runs, DVC ignores a SIGINT that is sent to it alone, and carries on
         run.assert_all_end()
-        run.wait()
+        reader.join()
+        run.communicate()
         now = finished_units(workspace.root)
         assert units.items() <= now.items()  # none was done again
         units = now
