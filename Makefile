@@ -41,7 +41,7 @@ lint: $(INSTALLED)
 	cd $(PACKAGE) && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
 
 bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks $(CASES)
+	$(if $(wildcard $(VLLM)),CODRIVE_VLLM=$(abspath $(VLLM))) $(BIN)/python -m benchmarks $(CASES)
 
 install: $(INSTALLED)
 

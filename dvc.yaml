@@ -1,4 +1,5 @@
 # The pipeline's graph. A stage's `params` are all the keys that decide its result.
+# A manifest holds its shards' hashes, so depending on it spares DVC a walk over thousands of files.
 # Under Prefect, stages that name the same `resource` take turns, and others run side by side.
 stages:
   fingerprint:
@@ -24,47 +25,61 @@ stages:
 
   data_report:
     cmd: codrive stage report data
-    deps: [.codrive/fingerprints/report, data/clips/real]
+    deps: [.codrive/fingerprints/report, data/clips/real/manifest.parquet, data/clips/real/findings.jsonl]
     outs: [reports/data.html]
 
   caption:
     cmd: codrive stage caption
     meta: {resource: models}
-    deps: [.codrive/fingerprints/caption, data/clips/real]
+    deps: [.codrive/fingerprints/caption, data/clips/real/manifest.parquet]
     params: [caption]
     outs: [data/captions.parquet]
 
   cases:
     cmd: codrive stage cases
-    deps: [.codrive/fingerprints/cases, data/clips/simulated/benchmark, data/clips/real, data/captions.parquet]
+    deps:
+      - .codrive/fingerprints/cases
+      - data/clips/simulated/benchmark/manifest.parquet
+      - data/clips/real/manifest.parquet
+      - data/captions.parquet
     params: [cases, clips.crf]
     outs: [data/benchmark]
 
   perception:
     cmd: codrive stage fit perception
     meta: {resource: models}
-    deps: [.codrive/fingerprints/fit, data/clips/simulated/pairs, data/clips/simulated/stand_in]
+    deps:
+      - .codrive/fingerprints/fit
+      - data/clips/simulated/pairs/manifest.parquet
+      - data/clips/simulated/stand_in/manifest.parquet
     params: [perception, encoders.fit_clips, evaluate.depth.kind, evaluate.detector.kind]
     outs: [outputs/perception]
 
   fit:
     cmd: codrive stage fit encoders
     meta: {resource: models}
-    deps: [.codrive/fingerprints/fit, data/clips/simulated/pairs, data/clips/simulated/stand_in]
+    deps:
+      - .codrive/fingerprints/fit
+      - data/clips/simulated/pairs/manifest.parquet
+      - data/clips/simulated/stand_in/manifest.parquet
     params: [encoders, model.pretrained, model.reprojection]
     outs: [outputs/encoders]
 
   encode_simulated:
     cmd: codrive stage encode simulated
     meta: {resource: models}
-    deps: [.codrive/fingerprints/encode, outputs/encoders, data/clips/simulated/pairs, data/clips/simulated/stand_in]
+    deps:
+      - .codrive/fingerprints/encode
+      - outputs/encoders
+      - data/clips/simulated/pairs/manifest.parquet
+      - data/clips/simulated/stand_in/manifest.parquet
     params: [cache]
     outs: [data/latents/simulated]
 
   encode_real:
     cmd: codrive stage encode real
     meta: {resource: models}
-    deps: [.codrive/fingerprints/encode, outputs/encoders, data/clips/real, data/captions.parquet]
+    deps: [.codrive/fingerprints/encode, outputs/encoders, data/clips/real/manifest.parquet, data/captions.parquet]
     params: [cache]
     outs: [data/latents/real]
 
@@ -72,12 +87,12 @@ stages:
     cmd: codrive stage select
     deps:
       - .codrive/fingerprints/select
-      - data/clips/simulated/pairs
-      - data/clips/simulated/stand_in
-      - data/clips/real
+      - data/clips/simulated/pairs/manifest.parquet
+      - data/clips/simulated/stand_in/manifest.parquet
+      - data/clips/real/manifest.parquet
       - data/captions.parquet
-      - data/latents/simulated
-      - data/latents/real
+      - data/latents/simulated/manifest.parquet
+      - data/latents/real/manifest.parquet
       - data/benchmark
     params:
       - model
@@ -102,7 +117,11 @@ stages:
     do:
       cmd: codrive stage train ${key}
       meta: {resource: models}
-      deps: [.codrive/fingerprints/train, "data/selections/${key}.parquet", "data/selections/${key}.json", "${item.start}"]
+    deps:
+      - .codrive/fingerprints/train
+      - "data/selections/${key}.parquet"
+      - "data/selections/${key}.json"
+      - "${item.start}"
       params: [train.recipe, "train.${key}"]
       outs: ["outputs/stages/${key}", "outputs/logs/${key}"]
 

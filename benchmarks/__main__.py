@@ -1,31 +1,41 @@
-"""Runs the named cases, or all, and writes reports/speed.json."""
+"""Runs the named cases, or all, and keeps each one's latest results in reports/speed.json."""
 
 import importlib
 import json
+import os
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-CASES = ("denoiser", "training", "planner", "nuscenes", "cutting")
+CASES = (
+    *("denoiser", "training", "vae", "loading", "odometry", "metrics", "planner", "simulator", "workers"),
+    *("nuscenes", "waymo", "cutting", "captioning", "commands", "sampling"),
+)
 REPORT = Path("reports/speed.json")
+
+
+def measure(case: str) -> list[dict[str, Any]]:
+    from benchmarks.measure import hardware
+
+    rows = []
+    for result in importlib.import_module(f"benchmarks.{case}").run():
+        print(result, flush=True)
+        rows.append(asdict(result) | {"ratio": result.ratio, "met": result.met, "hardware": hardware()})
+    return rows
 
 
 def main() -> None:
     if unknown := set(sys.argv[1:]) - set(CASES):
         sys.exit(f"error: there is no benchmark '{min(unknown)}'. Choose from {', '.join(CASES)}.")
-    rows = []
-    for case in sys.argv[1:] or CASES:
-        for result in importlib.import_module(f"benchmarks.{case}").run():
-            verdict = (
-                ""
-                if result.target is None
-                else f" ({'meets' if result.ratio >= result.target else 'MISSES'} {result.target}x)"
-            )
-            figures = f"{result.ours:.4g} against {result.baseline:.4g} {result.unit}"
-            print(f"{result.name}: {figures}, {result.ratio:.2f}x{verdict}", flush=True)
-            rows.append(asdict(result) | {"ratio": result.ratio})
     REPORT.parent.mkdir(exist_ok=True)
-    REPORT.write_text(json.dumps(rows, indent=1) + "\n")
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for case in sys.argv[1:] or CASES:
+        with ProcessPoolExecutor(1) as process:  # so that no case inherits another's threads, memory or OpenGL
+            rows = process.submit(measure, case).result()
+        earlier = json.loads(REPORT.read_text()) if REPORT.exists() else {}
+        REPORT.write_text(json.dumps(earlier | {case: rows}, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from benchmarks.measure import Result, seconds
+from benchmarks.drives import flight
+from benchmarks.measure import Result, race, seconds
 from codrive.pipeline.clips.shards import read_clips
 from codrive.pipeline.clips.video import RATE, SHORTCUTS, decode_video
 from codrive.pipeline.ingest.sources import ingest
@@ -24,21 +25,14 @@ TAGS = ["-colorspace", "bt709", "-color_range", "tv"]
 
 
 def write_drive(path: Path, height: int, rate: int) -> None:
-    """Flying over a textured plane, encoded as video sites do: B-frames, and a key frame every five seconds."""
-    random, width = np.random.default_rng(0), height * 16 // 9
-    layers = [cv2.resize(random.random((side, side, 3), np.float32), (2048, 2048)) for side in (8, 32, 128, 512)]
-    ground = (255 * np.average(layers, axis=0, weights=[4, 2, 1, 1])).astype(np.uint8)
+    """Encoded as video sites do: B-frames, and a key frame every five seconds."""
+    width = height * 16 // 9
     source = ["-f", "rawvideo", "-pix_fmt", "bgr24", "-s", f"{width}x{height}", "-r", str(rate), "-i", "-"]
     encoder = ["-pix_fmt", "yuv420p", "-preset", "veryfast", "-crf", "23", "-g", str(5 * rate), *TAGS]
     with subprocess.Popen([*FFMPEG, *source, *encoder, path], stdin=subprocess.PIPE) as ffmpeg:
         assert ffmpeg.stdin is not None
-        for time in np.arange(LENGTH * rate) / rate:
-            ground_from_image = np.array([[1, 0, -width / 2], [0, 0, height], [0, 1 / 700, height / 1400]])
-            moved = np.array([[1, 0, 90 * np.sin(time / 3)], [0, 1, 60 * time], [0, 0, 1]]) @ ground_from_image
-            flags = cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
-            ffmpeg.stdin.write(
-                cv2.warpPerspective(ground, moved, (width, height), None, flags, cv2.BORDER_REFLECT).data
-            )
+        for frame in flight(height, width, np.arange(LENGTH * rate) / rate):
+            ffmpeg.stdin.write(frame.data)
 
 
 def with_ffmpeg(video: Path, rate: int, starts: range, out: Path, crf: int = SIZE.crf, tuned: bool = False) -> None:
@@ -65,9 +59,9 @@ def run() -> Iterator[Result]:
             for stride in (SIZE.frames, SIZE.frames // 2):
                 starts = range(0, LENGTH * RATE - SIZE.frames + 1, stride)
                 plain = partial(with_ffmpeg, video, rate, starts, folder)
-                fast, slow, tuned = seconds(
-                    partial(with_ours, video, stride, folder / "ours"), plain, partial(plain, tuned=True), rounds=3
-                )
+                name = f"cutting {height}p{rate}, a clip every {stride} frames"
+                time, memory = race(name, partial(with_ours, video, stride, folder / "ours"), plain, target=2)
+                (tuned,) = seconds(partial(plain, tuned=True), rounds=1)
                 clips = list(read_clips(folder / "ours"))
                 with_ffmpeg(video, rate, starts[-1:], folder, crf=0)
                 exact, theirs = (
@@ -76,6 +70,5 @@ def run() -> Iterator[Result]:
                 quality = [cv2.PSNR(exact.ravel(), frames.ravel()) for frames in (clips[-1].frames(), theirs)]
                 assert len(clips) == len(starts)
                 assert quality[0] > quality[1] - 0.2, quality
-                name = f"cutting {height}p{rate}, a clip every {stride} frames"
-                yield Result(name, fast, slow, "s", target=2)
-                yield Result(f"{name}, ffmpeg given our encoder settings", fast, tuned, "s", target=None)
+                yield from (time, memory)
+                yield Result(f"{name}: time, with our encoder settings for ffmpeg", time.ours, tuned, "s", None)

@@ -3,20 +3,16 @@
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
+from benchmarks.drives import cases, exact_percepts, filmed, sized
 from codrive.pipeline.clips.format import Calibration, Clip
 from codrive.pipeline.evaluate import instances, scoring
-from codrive.pipeline.evaluate.perceiver import Perceiver
-from codrive.pipeline.params.files import preset, validated, with_overrides
-from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
-from codrive.pipeline.simulate.cases import Case, Recorder
 
 CASES = 12
 WITH_A_STOP = np.array([*range(25), *[25] * 10, *range(25, 51)])
-PARAMS = validated(with_overrides(preset("quick"), ["clips={frames: 61, height: 384, width: 640}"]), "floors")
+PARAMS = sized(61, 384, 640)
 
 
 def unoccluded(clip: Clip, observer: int, view: int) -> bool | None:
@@ -33,11 +29,10 @@ def unoccluded(clip: Clip, observer: int, view: int) -> bool | None:
 
 
 def measure(number: int) -> dict[str, list[float]]:
-    recorder = Recorder(BuiltinSimulator(), PARAMS.clips, PARAMS.simulate.planning, PARAMS.simulate.rig)
-    clip, _ = recorder.record(Case(f"floors-{number}", "floors", f"floors-{number // 3}", "downtown", 2, number, 0, 1))
+    (clip,) = filmed(PARAMS, cases("floors", range(number, number + 1)))
     assert clip.calibration is not None
     frames, calibration = clip.frames(), clip.calibration
-    percepts = scoring.Scorer(Path(), {}, Perceiver(PARAMS.evaluate, Path(), "cpu"), False).perceive(clip, frames, True)
+    percepts = exact_percepts(clip)
 
     scoring.score_scene(scores := scoring.CaseScores(), calibration, percepts)
     scoring.score_instances(scores, frames, calibration, percepts, "bytetrack")

@@ -23,7 +23,7 @@ SHARED = ("vae", "text_encoder", "tokenizer", "scheduler", *BACKBONE_ONLY)  # wi
 
 
 class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
-    """`steps` and `guidance` are the sampler's defaults. `frames`, `height` and `width` are the trained size."""
+    """`frames`, `height` and `width` are the trained size. The other settings are the sampler's."""
 
     # Before training there are only the encoders.
     _optional_components = ["depth", "transformer", *BACKBONE_ONLY]  # noqa: RUF012
@@ -41,12 +41,16 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         image_encoder: PreTrainedModel | None = None,
         feature_extractor: BaseImageProcessor | None = None,
         steps: int = 50,
+        solver: str = "euler",
         guidance: float = 6.0,
+        guide_every: int = 1,
         frames: int = 61,
         height: int = 384,
         width: int = 640,
     ) -> None:
         super().__init__()
+        if solver not in ("euler", "multistep"):
+            raise ValueError(f"solver must be euler or multistep, not {solver}")
         self.register_modules(
             vae=vae,
             text_encoder=text_encoder,
@@ -59,7 +63,8 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
             image_encoder=image_encoder,
             feature_extractor=feature_extractor,
         )
-        self.register_to_config(steps=steps, guidance=guidance, frames=frames, height=height, width=width)
+        self.register_to_config(steps=steps, solver=solver, guidance=guidance, guide_every=guide_every)
+        self.register_to_config(frames=frames, height=height, width=width)
 
     @classmethod
     def from_backbone(cls, stock: DiffusionPipeline, **options: Any) -> Self:
@@ -107,7 +112,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         guidance: float | None = None,
         generator: torch.Generator | None = None,
     ) -> Latents:
-        """Euler steps, guided against the empty prompt with the first frames and the cameras kept."""
+        """Guided against the empty prompt with the first frames and the cameras kept."""
         steps = self.config["steps"] if steps is None else steps
         guidance = self.config["guidance"] if guidance is None else guidance
         if isinstance(conditions.cameras, Cameras):
@@ -118,13 +123,17 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         latents = randn_tensor((*first.shape[:4], latent_frames, *first.shape[5:]), generator, first.device)
         self.scheduler.set_timesteps(sigmas=np.linspace(1, 0, steps + 1)[:-1], device=first.device)
         half_precision = self.transformer.dtype != torch.float32
-        for timestep in self.progress_bar(self.scheduler.timesteps):
+        lengths, push, before = -self.scheduler.sigmas.diff(), torch.zeros_like(latents), None
+        for step, timestep in enumerate(self.progress_bar(self.scheduler.timesteps)):
             time = timestep[None] / 1000
             with torch.autocast(first.device.type, self.transformer.dtype) if half_precision else nullcontext():
                 direction = velocity(self.transformer, latents, time, conditions).float()
-                if unprompted is not None:
-                    direction = velocity(self.transformer, latents, time, unprompted).float().lerp(direction, guidance)
-            latents = self.scheduler.step(direction, timestep, latents, return_dict=False)[0]
+                if unprompted is not None and step % self.config["guide_every"] == 0:
+                    push = (guidance - 1) * (direction - velocity(self.transformer, latents, time, unprompted).float())
+            slope = direction = direction + push
+            if self.config["solver"] == "multistep" and before is not None:  # Adams-Bashforth
+                slope = direction + (direction - before) * lengths[step] / (2 * lengths[step - 1])
+            latents, before = self.scheduler.step(slope, timestep, latents, return_dict=False)[0], direction
         return cast(torch.Tensor, latents)
 
     def check_inputs(self, first_frames: np.ndarray, cameras: Cameras) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from codrive.pipeline import layout
 from codrive.pipeline.errors import UserError
-from codrive.pipeline.stages import locked
+from codrive.pipeline.stages import locked_state
 
 
 def clean_state(names: Sequence[str]) -> None:
@@ -19,7 +19,7 @@ def clean_state(names: Sequence[str]) -> None:
             shared = sum(status.st_size for status in files) / 1e6 - own
             print(f"{name:22}{own:12,.1f} MB, and {shared:,.1f} MB shared with outputs")
         elif name in names or "all" in names:
-            with locked(folder, wait=0):
+            with locked_state(folder, wait=0):
                 # Renamed first, so that a kill cannot leave half an entry that looks whole.
                 shutil.rmtree(trash := folder.with_name(f".{name}"), ignore_errors=True)
                 shutil.rmtree(folder.rename(trash))

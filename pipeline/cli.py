@@ -1,5 +1,7 @@
 """The `codrive` command. Each verb imports what it needs, so that --help answers at once."""
 
+import atexit
+import gc
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -262,5 +264,8 @@ def stage(name: str, item: Annotated[str, typer.Argument()] = "") -> None:
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    # Importing torch and diffusers makes a million objects, and full collections would pass over them again and again.
+    gc.set_threshold(700, 10, 1000)
+    atexit.register(gc.freeze)
     with explained():
         app()

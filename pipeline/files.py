@@ -1,4 +1,4 @@
-"""Linking, listing and hashing files."""
+"""Linking, locking, listing and hashing files."""
 
 import hashlib
 import os
@@ -35,22 +35,28 @@ def require_empty(folder: Path) -> None:
 
 
 @contextmanager
+def locked(lock: Path, wait: float, refusal: str) -> Iterator[None]:
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(lock).acquire(timeout=wait)
+    except Timeout as error:
+        raise UserError(refusal) from error
+    with held:
+        yield
+
+
+@contextmanager
 def resumable(out: Path) -> Iterator[Path]:
     """A store within a command's output folder, for one command at a time. It stays if the command is stopped."""
     require_empty(out)
-    (store := out / RESUME).mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(store / "lock").acquire(timeout=0)
-    except Timeout as error:
-        raise UserError(f"another command is writing to {out}.") from error
-    with held:
-        yield store / "units"
-        shutil.rmtree(store)
+    with locked(out / RESUME / "lock", 0, f"another command is writing to {out}."):
+        yield out / RESUME / "units"
+        shutil.rmtree(out / RESUME)
 
 
-def require_within(path: Path, megabytes: int) -> None:
+def require_within(path: Path, megabytes: int, refusal: type[Exception] = BadRecording) -> None:
     if path.stat().st_size > megabytes * 10**6:
-        raise BadRecording(f"{path} is larger than the limit of {megabytes} MB")
+        raise refusal(f"{path} is larger than the limit of {megabytes} MB")
 
 
 def file_hash(path: Path) -> str:

@@ -7,14 +7,13 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from codrive.pipeline import layout
 from codrive.pipeline.errors import UserError
+from codrive.pipeline.files import locked
 from codrive.pipeline.params.files import PARAMS, read_yaml, validated
 from codrive.pipeline.params.root import Params
 
@@ -37,20 +36,13 @@ def stage_names() -> list[str]:
 def stage_context(name: str, item: str) -> Iterator[Context]:
     params = validated(read_yaml(PARAMS), PARAMS, for_training=True)
     state = layout.STATE / "-".join(filter(None, [name, item]))
-    with locked(state, LOCK_WAIT):
+    with locked_state(state, LOCK_WAIT):
         state.mkdir(exist_ok=True)
         yield Context(params, item, state, "" if name == "fingerprint" else (layout.FINGERPRINTS / name).read_text())
 
 
-@contextmanager
-def locked(state: Path, wait: float) -> Iterator[None]:
-    state.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(state.with_suffix(".lock")).acquire(timeout=wait)
-    except Timeout as error:
-        raise UserError(f"another process is running {state.name} in this workspace.") from error
-    with held:
-        yield
+def locked_state(state: Path, wait: float) -> AbstractContextManager[None]:
+    return locked(state.with_suffix(".lock"), wait, f"another process is running {state.name} in this workspace.")
 
 
 def run_stage(name: str, item: str = "") -> None:

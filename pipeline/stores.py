@@ -67,8 +67,9 @@ class LocalStore:
                 result.rename(self.root / entry)
 
     def keep_only(self, entries: set[str]) -> None:
-        for stale in self.entries() - entries:
-            shutil.rmtree(self.root / stale)
+        for path in self.root.iterdir():
+            if path.name not in entries:
+                shutil.rmtree(path)
 
 
 @dataclass(frozen=True)

@@ -79,12 +79,12 @@ class Crop:
         if self.maps:
             upright = np.rot90(frame.to_ndarray(format="bgr24"), frame.rotation // 90)
             straight = cv2.remap(upright, *self.maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-            frame = av.VideoFrame.from_ndarray(straight.astype(np.uint8, copy=False), format="bgr24")
+            frame = av.VideoFrame.from_numpy_buffer(straight.astype(np.uint8, copy=False), format="bgr24")
         kind = frame.format.name, frame.colorspace, frame.color_range, frame.color_trc, frame.interlaced_frame
         if kind not in self.graphs:
             self.graphs[kind] = self._graph(frame)
         self.graphs[kind].vpush(frame)
-        return self.graphs[kind].vpull().to_ndarray().copy()
+        return np.ascontiguousarray(self.graphs[kind].vpull().to_ndarray())
 
     def _graph(self, frame: av.VideoFrame) -> av.filter.Graph:
         colours = "" if self.format == "rgb24" else ":out_color_matrix=bt709:out_range=tv"

@@ -67,7 +67,7 @@ def read_image(file: Path | bytes, shrink: int = 1) -> av.VideoFrame:
     if shrink > 1 and not in_decoder:
         height, width = (side // shrink for side in pixels.shape[:2])
         pixels = cv2.resize(pixels[: height * shrink, : width * shrink], (width, height), interpolation=cv2.INTER_AREA)
-    return av.VideoFrame.from_ndarray(pixels.astype(np.uint8, copy=False), format="bgr24")
+    return av.VideoFrame.from_numpy_buffer(pixels.astype(np.uint8, copy=False), format="bgr24")
 
 
 def _check_size(width: int, height: int) -> None:

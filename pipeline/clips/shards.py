@@ -2,7 +2,6 @@
 
 import io
 import tarfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from zlib_ng.zlib_ng import crc32
 
 from codrive.pipeline.clips.format import FORMAT_VERSION, Clip
 from codrive.pipeline.errors import UserError, check_version
@@ -46,7 +46,7 @@ Row = dict[str, Any]
 def read_sample(file: BinaryIO, name: object, row: Row) -> dict[str, Any]:
     file.seek(row["offset"])
     span = file.read(row["size"])
-    if zlib.crc32(span) != row["checksum"]:
+    if crc32(span) != row["checksum"]:
         raise UserError(
             f"{name} is damaged or cut short, at {row['id']}.\nRestore it with `dvc pull --force`, or make it again: "
             "`codrive clean STAGE`, then `dvc repro --force --single-item STAGE`."
@@ -73,7 +73,7 @@ def write_indexed_shard(folder: Path, name: str, samples: Iterable[tuple[Row, Ma
             rows.append(row | {"offset": start, "size": shard.offset - start})
     with path.open("rb") as file:
         for row in rows:
-            row["checksum"] = zlib.crc32(file.read(row["size"]))
+            row["checksum"] = crc32(file.read(row["size"]))
     place = {"shard": path.name, "shard_hash": file_hash(path)}
     pq.write_table(pa.Table.from_pylist([row | place for row in rows], SCHEMA), folder / MANIFEST)
     if not rows:
@@ -108,6 +108,7 @@ def read_manifest(folder: Path) -> pa.Table:
         raise UserError(f"{folder} is not a set of clips: it has no {MANIFEST}.")
     try:
         table = pq.ParquetFile(folder / MANIFEST).read()
+        table.select(SCHEMA.names)  # raises if one is missing
         check_version(int(table.schema.metadata[b"format_version"]), FORMAT_VERSION, folder)
         names = pc.binary_join_element_wise(table["id"], table["shard"], " ")
     except (pa.ArrowException, KeyError, TypeError) as error:

@@ -43,7 +43,7 @@ def encode_planes(frames: Sequence[Planes], crf: int) -> bytes:
         stream.codec_context.color_range = ColorRange.MPEG
         stream.codec_context.thread_count = 1  # x264's bytes depend on its threads
         for planes in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))
+            container.mux(stream.encode(av.VideoFrame.from_numpy_buffer(planes, format="yuv420p")))
         container.mux(stream.encode())
     return buffer.getvalue()
 

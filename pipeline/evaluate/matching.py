@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import cv2
 import numpy as np
@@ -19,17 +21,19 @@ class Matches:
     tolerance: float  # pixels within which a match agrees with a motion
 
 
-def sift_matches(video: Video, static: Bool[np.ndarray, "time height width"]) -> Iterator[Matches]:
-    """DrivingGen's features and ratio test, with an exact search in place of its randomised one."""
+def sift_features(video: Video, static: Bool[np.ndarray, "time height width"]) -> Iterator[tuple[Any, Any]]:
+    """Each frame's key points and their descriptions, with DrivingGen's settings."""
     height, width = video.shape[1:3]
     allowed = static.astype(np.uint8)
     allowed[:, height // 2 :] = allowed[:, :, : int(0.03 * width)] = allowed[:, :, int(0.97 * width) :] = 0
     sift = cv2.SIFT.create(nfeatures=2500, contrastThreshold=0.015, edgeThreshold=7, sigma=1.3)
-    features = (
-        sift.detectAndCompute(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), mask)
-        for frame, mask in zip(video, allowed, strict=True)
-    )
-    for (earlier, earlier_looks), (later, later_looks) in pairwise(features):
+    for frame, mask in zip(video, allowed, strict=True):
+        yield sift.detectAndCompute(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), mask)
+
+
+def sift_matches(video: Video, static: Bool[np.ndarray, "time height width"]) -> Iterator[Matches]:
+    """DrivingGen's ratio test, with an exact search in place of its randomised one."""
+    for (earlier, earlier_looks), (later, later_looks) in pairwise(sift_features(video, static)):
         nearest = cv2.BFMatcher().knnMatch(earlier_looks, later_looks, k=2) if earlier and len(later) > 1 else []
         kept = [best for best, second in nearest if best.distance < 0.7 * second.distance]
         pairs = (
@@ -52,13 +56,10 @@ def flow_matches(video: Video, static: Bool[np.ndarray, "time height width"]) ->
         if corners is None:
             yield Matches(np.empty((0, 2)), np.empty((0, 2)), 1.0)
             continue
-        window, levels = (15, 15), 4 if large else 2
-        there, found, _ = cv2.calcOpticalFlowPyrLK(
-            earlier, later, corners, corners.copy(), winSize=window, maxLevel=levels
-        )
-        back, found_back, _ = cv2.calcOpticalFlowPyrLK(
-            later, earlier, there, there.copy(), winSize=window, maxLevel=levels
-        )
+        # The coarsest level is 24 to 48 rows high, where even the nearest road moves by less than a window.
+        follow = partial(cv2.calcOpticalFlowPyrLK, winSize=(15, 15), maxLevel=int(np.log2(len(earlier) / 24)))
+        there, found, _ = follow(earlier, later, corners, corners.copy())
+        back, found_back, _ = follow(later, earlier, there, there.copy())
         kept = np.logical_and(found, found_back).ravel() & (
             np.linalg.norm((back - corners).reshape(-1, 2), axis=1) < 0.5
         )

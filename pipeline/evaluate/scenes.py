@@ -3,15 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
+import cv2
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.ndimage import map_coordinates
-from scipy.spatial import KDTree
+from pykdtree.kdtree import KDTree
 
-from codrive.pipeline.clips.projection import at, in_image, lift, pixel_centres, project
 from codrive.pipeline.evaluate.protocol import PROTOCOL
+
+Cloud = Float[np.ndarray, "3 point"]
+
+
+@cache
+def _grid(height: int, width: int, stride: int) -> Cloud:
+    rows, columns = np.mgrid[:height:stride, :width:stride].reshape(2, -1)
+    return np.array([columns + 0.5, rows + 0.5, np.ones(len(rows))], np.float32)
 
 
 @dataclass(frozen=True)
@@ -23,43 +30,69 @@ class View:
     intrinsics: Float[np.ndarray, "3 3"]
     world_from_camera: Float[np.ndarray, "4 4"]
 
-    @property
+    @cached_property
     def stride(self) -> int:
         return math.ceil(int(self.depth.shape[1]) / PROTOCOL.grid_width)
 
-    @property
+    @cached_property
     def fewest_points(self) -> float:
         return PROTOCOL.least_overlap * self.depth.size / self.stride**2
 
-    @cached_property
-    def cloud(self) -> tuple[Float[np.ndarray, "point 3"], Float[np.ndarray, " point"]]:
-        """The static pixels of the grid in the world, and their depths (equation 24)."""
-        pixels = (pixel_centres(self.static[:: self.stride, :: self.stride]) - 0.5) * self.stride + 0.5
-        depth = at(self.depth, pixels)
-        return lift(pixels, depth, self.intrinsics, self.world_from_camera), depth
+    def cloud(self, origin: np.ndarray) -> tuple[Cloud, Bool[np.ndarray, " point"], Bool[np.ndarray, " point"]]:
+        """The grid's pixels in the world (equation 24), which of them are static, and which of those are near."""
+        depth, static = (image[:: self.stride, :: self.stride].ravel() for image in (self.depth, self.static))
+        world_from_pixel = self.world_from_camera[:3, :3] @ np.linalg.inv(self.intrinsics)
+        points = world_from_pixel.astype(np.float32) @ _grid(*self.depth.shape, self.stride)
+        points *= depth
+        points += (self.world_from_camera[:3, 3] - origin).astype(np.float32)[:, None]
+        return points, static, static & (depth <= PROTOCOL.farthest)
+
+    def projection(self, origin: np.ndarray) -> Float[np.ndarray, "3 4"]:
+        matrix = self.intrinsics @ self.world_from_camera[:3, :3].T
+        return np.column_stack([matrix, matrix @ (origin - self.world_from_camera[:3, 3])]).astype(np.float32)
+
+    def depth_error(self, seen: Cloud) -> float | None:
+        """Equation 30, for another view's points that fall within this one."""
+        pixels, predicted = seen[:2] / seen[2], seen[2]
+        columns, rows = pixels.astype(np.intp)
+        static = self.static.take(rows * self.static.shape[1] + columns, mode="clip")
+        if (count := np.count_nonzero(static)) < self.fewest_points:
+            return None
+        x, y = (np.resize(axis - 0.5, (len(axis) // 256 + 1, 256)) for axis in pixels)  # OpenCV's rows are short
+        found = cv2.remap(self.depth.astype(np.float32, copy=False), x, y, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+        return float(np.abs(1 - found.ravel()[: len(static)] / predicted) @ static) / count
 
 
-def scene_errors(a: Sequence[View], b: Sequence[View]) -> tuple[float | None, list[float]]:
-    """One frame's CD, if enough is co-visible, and the RE of each pair of views that overlap, in both directions."""
+def scene_errors(a: Sequence[View], b: Sequence[View], turn: int = 0) -> tuple[float | None, list[float]]:
+    """One frame's CD, if enough is co-visible, and the RE of each pair of views that overlap, in both directions.
+
+    A large cloud's distances are taken at every nth point, starting from one that moves on with each `turn`.
+    """
+    origin = a[0].world_from_camera[:3, 3]  # float32 is enough near it, and not at a map's coordinates
     errors, covisible = [], []
     for own, others in ((a, b), (b, a)):
-        parts = []
+        projections, parts = [source.projection(origin) for source in others], []
         for target in own:
-            points, depth = target.cloud
-            observed = np.zeros(len(points), bool)
-            for source in others:
-                pixels, predicted = project(points, source.intrinsics, source.world_from_camera)
-                inside = in_image(pixels, predicted, source.depth.shape[0], source.depth.shape[1], PROTOCOL.farthest)
+            points, static, near = target.cloud(origin)
+            observed = np.zeros(len(static), bool)
+            for source, projection in zip(others, projections, strict=True):
+                seen = projection[:, :3] @ points
+                seen += projection[:, 3:]
+                (x, y, z), (height, width) = seen, source.depth.shape
+                inside = (z <= PROTOCOL.farthest) & (x >= 0) & (x < width * z) & (y >= 0) & (y < height * z)
                 observed |= inside  # equation 25
-                valid = np.flatnonzero(inside & (depth <= PROTOCOL.farthest))
-                valid = valid[at(source.static, pixels[valid])]
-                if len(valid) >= target.fewest_points:
-                    found = map_coordinates(source.depth, pixels[valid].T[::-1] - 0.5, order=1, mode="nearest")
-                    errors.append(float(np.mean(np.abs(predicted[valid] - found) / predicted[valid])))  # equation 30
-            parts.append(points[observed])
-        covisible.append(np.concatenate(parts))
-    if min(map(len, covisible)) < a[0].fewest_points:
-        return None, errors
-    # Sliding-midpoint cells suit points that crowd near the cameras.
-    trees = [KDTree(points, leafsize=32, balanced_tree=False) for points in covisible]
-    return float(np.mean(trees[1].query(covisible[0])[0]) + np.mean(trees[0].query(covisible[1])[0])) / 2, errors
+                if np.count_nonzero(valid := inside & near) >= target.fewest_points:
+                    errors.append(source.depth_error(seen.compress(valid, axis=1)))
+            parts.append(points.compress(observed & static, axis=1))
+        covisible.append(np.ascontiguousarray(np.concatenate(parts, axis=1).T))
+    chamfer = None
+    if min(map(len, covisible)) >= a[0].fewest_points:
+        chamfer = (
+            _mean_distance(covisible[0], covisible[1], turn) + _mean_distance(covisible[1], covisible[0], turn)
+        ) / 2
+    return chamfer, [error for error in errors if error is not None]
+
+
+def _mean_distance(points: Float[np.ndarray, "point 3"], others: Float[np.ndarray, "other 3"], turn: int) -> float:
+    step = len(points) // PROTOCOL.fewest_queries | 1  # odd, so that it does not keep to some of the grid's columns
+    return float(KDTree(others, leafsize=20).query(points[turn % step :: step].copy())[0].mean())

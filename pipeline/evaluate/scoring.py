@@ -70,7 +70,7 @@ def score_scene(scores: CaseScores, calibration: Calibration, percepts: dict[Cam
                 View(percept.depth[time], static[camera][time], calibration.intrinsics[camera], poses[camera])
             )
         for a, b in combinations(rigs, 2):
-            chamfer, frame_errors = scene_errors(a, b)
+            chamfer, frame_errors = scene_errors(a, b, time)
             chamfers += [] if chamfer is None else [chamfer]
             errors += frame_errors
     scores.observations |= {

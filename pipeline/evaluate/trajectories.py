@@ -28,10 +28,11 @@ def ade(recovered: Path2D, commanded: Path2D) -> float:
 
 
 def dtw(recovered: Path2D, commanded: Path2D) -> float:
-    above = np.concatenate([[0], np.full(len(commanded), np.inf)])
-    for costs in cdist(recovered, commanded):
-        # A cell is reached by coming down somewhere to its left and moving along, so a row is one running minimum.
-        along = np.cumsum(costs)
-        above[1:] = along + np.minimum.accumulate(np.minimum(above[1:], above[:-1]) - (along - costs))
-        above[0] = np.inf
-    return float(above[-1])
+    # A cell is reached by coming down somewhere to its left and moving along, so a row is one running minimum.
+    costs = cdist(recovered, commanded)
+    after = costs.cumsum(axis=1)
+    totals = np.concatenate([[np.inf], after[0]])
+    row, diagonal = totals[1:], totals[:-1]
+    for along, before in zip(after[1:], (after - costs)[1:], strict=True):
+        np.add(along, np.minimum.accumulate(np.minimum(row, diagonal) - before), out=row)
+    return float(row[-1])

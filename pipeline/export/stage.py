@@ -7,12 +7,11 @@ from pathlib import Path
 from codrive.pipeline import layout
 from codrive.pipeline.files import link_tree
 from codrive.pipeline.params.root import Params
-from codrive.pipeline.params.training import Train
 from codrive.pipeline.stages import Context
 
 
 def run(context: Context) -> None:
-    export_model(layout.CHECKPOINTS / list(Train.model_fields)[-1], context.params, layout.MODEL, link_tree)
+    export_model(layout.CHECKPOINTS / "stage5", context.params, layout.MODEL, link_tree)
 
 
 def export_model(denoiser: Path, params: Params, out: Path, copy_tree: Callable[[Path, Path], object]) -> None:
@@ -26,7 +25,7 @@ def export_model(denoiser: Path, params: Params, out: Path, copy_tree: Callable[
     else:
         copy_tree(denoiser, out / "transformer")
     sampler, clips = params.sampler, params.clips
-    defaults = {"steps": sampler.steps, "guidance": sampler.guidance}
+    defaults = sampler.model_dump(exclude={"shift"})
     size = {"frames": clips.frames, "height": clips.height, "width": clips.width}
     transformer = ["codrive.models.transformer", "CoDriveTransformer"]
     _copy_changed("model_index.json", out, transformer=transformer, **defaults, **size)

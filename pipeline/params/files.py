@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-from codrive.pipeline.errors import BadRecording, UserError
+from codrive.pipeline.errors import UserError
 from codrive.pipeline.files import require_within
 from codrive.pipeline.params.root import Params
 
@@ -21,10 +21,8 @@ Kind = TypeVar("Kind", bound=BaseModel)
 def read_yaml(source: Path | str, keep_comments: bool = False) -> Any:
     try:
         if isinstance(source, Path):
-            require_within(source, LARGEST_YAML)
+            require_within(source, LARGEST_YAML, UserError)
         return YAML(typ="rt" if keep_comments else "safe").load(source)
-    except BadRecording as error:
-        raise UserError(f"{error}.") from error
     except (YAMLError, OSError, ValueError, TypeError, RecursionError) as error:
         raise UserError(f"{source} cannot be read: {error}") from error
 

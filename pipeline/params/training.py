@@ -107,7 +107,9 @@ class Train(Group):
 
 class Sampler(Group):
     steps: Count
+    solver: Literal["euler", "multistep"]
     guidance: NonNegative
+    guide_every: Count
     shift: Positive
 
 

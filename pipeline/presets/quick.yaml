@@ -175,7 +175,12 @@ train:
     cameras: true
     tasks: [{sources: [pairs], vehicles: 2}, {sources: [real], fallback: [stand_in]}]
 
-sampler: {steps: 4, guidance: 1, shift: 3} # saved with the model as its defaults
+sampler: # saved with the model as its defaults
+  steps: 4
+  solver: euler # multistep is of second order at the same cost, and so needs fewer steps
+  guidance: 1 # 1 is off
+  guide_every: 1 # steps between passes with the empty prompt; those between reuse its effect
+  shift: 3
 
 generate:
   seed: 0

@@ -7,13 +7,14 @@ from xml.etree import ElementTree
 import numpy as np
 
 from codrive.pipeline.errors import UserError
+from codrive.pipeline.files import require_within
 from codrive.pipeline.simulate.lanes import NONE, Lane, LaneGraph
 
 if TYPE_CHECKING:
     import carla
 
 STEP = 0.5  # metres along the road's reference line
-LARGEST_FILE = 200_000_000  # bytes
+LARGEST_FILE = 200  # MB
 LONGEST_ROADS = 2_000_000  # metres in all
 Key = tuple[int, int, int]
 
@@ -31,8 +32,7 @@ def read_opendrive(path: Path) -> LaneGraph:
     require_carla()
     import carla
 
-    if path.stat().st_size > LARGEST_FILE:
-        raise UserError(f"{path} is larger than the limit of {LARGEST_FILE // 10**6} MB.")
+    require_within(path, LARGEST_FILE, UserError)
     # The client's own parser gives no reasons, and ends the process on some mistakes.
     try:
         root = ElementTree.parse(path).getroot()

@@ -23,8 +23,8 @@ from codrive.pipeline.train.model import plan_start
 
 def make_job(context: Context) -> Job:
     params, name, here = context.params, context.item, Path.cwd()
-    names, ledger = list(type(params.train).model_fields)[1:], Ledger(here / context.state)
-    stage, recipe, training = getattr(params.train, name), params.train.recipe, params.runtime.training
+    names, ledger = list(params.train.stages), Ledger(here / context.state)
+    stage, recipe, training = params.train.stages[name], params.train.recipe, params.runtime.training
     previous = stage.start or (None if name == names[0] else layout.CHECKPOINTS / names[names.index(name) - 1])
     selection = here / layout.SELECTIONS / f"{name}.parquet"
     return Job(

@@ -78,6 +78,30 @@ def test_a_perfect_denoiser_has_no_loss_and_samples_the_data():
     assert_close(pipeline.sample(conditions, 3, steps=5), data, atol=1e-4, rtol=0)
 
 
+def test_the_multistep_solver_is_of_second_order_and_guidance_is_reused():
+    pipeline, passes = make_pipeline(PatchCodec(CHANNELS)), []
+    conditions = Conditions(torch.zeros(1, 1, 1, CHANNELS, 1, 2, 4), [Prompt(torch.zeros(5, 12))])
+
+    def growth(model_input, timestep, text, *_, **__):
+        """Guided by 2, the velocity is x + 1, whose flow is known."""
+        passes.append(text.shape[1])
+        return (model_input[:, :CHANNELS] - (text.shape[1] != 5) * 1.0,)
+
+    def error(steps, **settings):
+        pipeline.register_to_config(**settings)
+        noise = torch.randn(conditions.first.shape, generator=torch.Generator().manual_seed(0))
+        found = pipeline.sample(conditions, 1, steps, generator=torch.Generator().manual_seed(0))
+        return (found - ((noise + 1) / np.e - 1)).abs().max().item()
+
+    pipeline.transformer.forward = growth
+    assert error(16) / error(32) == pytest.approx(2, rel=0.1)
+    assert error(16, solver="multistep") / error(32) == pytest.approx(4, rel=0.15)
+    exact = error(16)
+    passes.clear()
+    assert error(16, guide_every=4) == pytest.approx(exact, abs=1e-5)
+    assert len(passes) == 20
+
+
 def test_the_median_flow_time_is_shifted():
     assert flow_times(torch.tensor(0.5), shift=3).item() == pytest.approx(0.75)
 

@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 import pytest
 
+from benchmarks.vllm_cpu import ARGUMENTS, ENVIRONMENT
 from codrive.pipeline.caption import stage
 from codrive.pipeline.clips.shards import read_manifest
 from codrive.pipeline.errors import UserError
@@ -119,19 +120,12 @@ def test_only_the_manoeuvre_is_dropped():
 
 @pytest.mark.vllm
 def test_a_real_server_captions_the_dash_camera_and_is_restarted(tmp_path, ingest, samples, monkeypatch):
-    for setting in (
-        "TARGET_DEVICE=cpu",
-        "CPU_KVCACHE_SPACE=2",
-        "CPU_NUM_OF_RESERVED_CPU=0",
-        "CPU_OMP_THREADS_BIND=nobind",
-    ):
-        monkeypatch.setenv(*f"VLLM_{setting}".split("="))
+    for setting in ENVIRONMENT.items():
+        monkeypatch.setenv(*setting)
     monkeypatch.setenv("VLLM_API_KEY", "hunter2")
     monkeypatch.setattr(stage, "ROUNDS", 1)
     ingest(samples / "dashcam", "clips={frames: 17, height: 384, width: 640, crf: 16}")
-    arguments = ["--dtype", "float32", "--max-model-len", "2048", "--enforce-eager"]
-    arguments += ["--mm-processor-kwargs", '{"do_image_splitting": false}']
-    settings = json.dumps({"environment": os.environ["CODRIVE_VLLM"], "arguments": arguments, "requests": 2})
+    settings = json.dumps({"environment": os.environ["CODRIVE_VLLM"], "arguments": ARGUMENTS, "requests": 2})
     with ThreadPoolExecutor() as pool:
         running = pool.submit(caption_with, tmp_path, f"runtime.vllm={settings}")
         while not (running.done() or list(tmp_path.glob("state/batches/[!.]*"))):

@@ -124,7 +124,16 @@ def test_cd_and_re_against_the_equations(random):
                 ]:
                     errors.append(np.mean(terms))
     halves = [np.mean([min(math.dist(p, q) for q in other) for p in own]) for own, other in (clouds, clouds[::-1])]
-    assert scene_errors(a, b) == (pytest.approx(sum(halves) / 2), pytest.approx(errors))
+    assert scene_errors(a, b) == (pytest.approx(sum(halves) / 2, rel=1e-4), pytest.approx(errors, rel=1e-4))
+
+
+def test_cd_and_re_hold_for_tall_images_far_from_the_origin():
+    near, far = (
+        [View(np.full((400, 160), depth), np.ones((400, 160), bool), lens(160, 400, 1e5), camera(5e6, 5e6))]
+        for depth in (10.0, 12.0)
+    )
+    for turn in (0, 5):
+        assert scene_errors(near, far, turn) == (pytest.approx(2, rel=1e-3), pytest.approx([0.2, 1 / 6], rel=1e-3))
 
 
 def test_the_gates_and_the_box_by_hand():

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,8 @@ from codrive.pipeline.errors import BadRecording
 
 LONGEST_RECORD = 256 << 20  # bytes; a real one has about 5 MB
 # Each field's number and type. A type in a list is repeated.
-MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
+Messages = dict[str, dict[str, tuple[int, str | list[str]]]]
+MESSAGES: Messages = {
     "Transform": {"values": (1, ["double"])},
     "Calibration": {"camera": (1, "int32"), "intrinsic": (2, ["double"]), "extrinsic": (3, "Transform")},
     "Context": {"calibrations": (2, ["Calibration"])},
@@ -24,36 +24,36 @@ MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
 }
 
 
-@cache
-def _frame_class() -> Any:
+def frame_class(messages: Messages) -> Any:
     file, fields = descriptor_pb2.FileDescriptorProto(name="waymo.proto"), descriptor_pb2.FieldDescriptorProto
-    for name, members in MESSAGES.items():
+    for name, members in messages.items():
         message = file.message_type.add(name=name)
         for member, (number, kind) in members.items():
             label, kind = (fields.LABEL_REPEATED, kind[0]) if isinstance(kind, list) else (fields.LABEL_OPTIONAL, kind)
-            typed: dict[str, Any] = {"type_name": kind} if kind in MESSAGES else {"type": f"TYPE_{kind.upper()}"}
+            typed: dict[str, Any] = {"type_name": kind} if kind in messages else {"type": f"TYPE_{kind.upper()}"}
             message.field.add(name=member, number=number, label=label, **typed)
     pool = DescriptorPool()
     pool.Add(file)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Frame"))
 
 
-def _is_sound(data: bytes, checksum: bytes) -> bool:
+def checksum(data: bytes) -> bytes:
     crc = int(google_crc32c.value(data))
-    return checksum == struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def read_frames(path: Path) -> Iterator[Any]:
+def read_frames(path: Path, messages: Messages = MESSAGES) -> Iterator[Any]:
+    frame = frame_class(messages)
     with path.open("rb") as file:
         while header := file.read(12):
             at, length = file.tell() - len(header), int.from_bytes(header[:8], "little")
-            if not _is_sound(header[:8], header[8:]):
+            if checksum(header[:8]) != header[8:]:
                 raise BadRecording(f"it is damaged at byte {at:,}, or not a TFRecord file")
             if length > LONGEST_RECORD:
                 raise BadRecording(f"it has a record of {length:,} bytes, and the limit is {LONGEST_RECORD:,}")
-            if not _is_sound(record := file.read(length), file.read(4)):
+            if checksum(record := file.read(length)) != file.read(4):
                 raise BadRecording(f"its record at byte {at:,} is damaged or cut short")
             try:
-                yield _frame_class().FromString(record)
+                yield frame.FromString(record)
             except DecodeError as error:
                 raise BadRecording("its records are not frames of Waymo's Perception dataset") from error
