@@ -11,9 +11,9 @@ import numpy as np
 from benchmarks.drives import cases, exact_percepts, filmed, sized
 from benchmarks.measure import Result, race
 from codrive.pipeline.clips.format import Clip
-from codrive.pipeline.clips.projection import at, lift
+from codrive.pipeline.clips.projection import at, lift, rigid
 from codrive.pipeline.evaluate.matching import flow_matches, sift_features
-from codrive.pipeline.evaluate.odometry import Step, chained, depth_steps, rigid
+from codrive.pipeline.evaluate.odometry import Step, chained, depth_steps
 from codrive.pipeline.evaluate.tracking import static_pixels
 from codrive.pipeline.evaluate.trajectories import ade, aligned
 
@@ -42,7 +42,7 @@ def with_drivinggen(video: np.ndarray, static: np.ndarray, depth: np.ndarray, le
         else:
             inliers = found[3].ravel().astype(int)
             _, turn, shift = cv2.solvePnP(points[inliers], pixels[inliers], lens, None, found[1], found[2], True)
-            yield rigid(cv2.Rodrigues(turn)[0], shift) if np.linalg.norm(shift) <= 50 else None
+            yield rigid(cv2.Rodrigues(turn)[0], shift.ravel()) if np.linalg.norm(shift) <= 50 else None
 
 
 def front(clip: Clip) -> tuple[Drive, np.ndarray]:

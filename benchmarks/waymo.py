@@ -15,10 +15,10 @@ import numpy as np
 
 from benchmarks.drives import flight
 from benchmarks.measure import Result, race
+from codrive.pipeline.clips.projection import pinhole
 from codrive.pipeline.clips.shards import read_clips
 from codrive.pipeline.clips.video import decode_video, encode_video
 from codrive.pipeline.ingest.readers.waymo_records import MESSAGES, Messages, checksum, frame_class, read_frames
-from codrive.pipeline.ingest.scenes import pinhole
 from codrive.pipeline.ingest.sources import ingest
 from codrive.pipeline.params.data import ClipSize, Source
 from codrive.pipeline.simulate.rig import transform

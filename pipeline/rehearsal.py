@@ -20,6 +20,7 @@ from codrive.models.encoders import to_pixels
 from codrive.pipeline import layout
 from codrive.pipeline.backbone import find_backbone, import_backbone
 from codrive.pipeline.clips.format import FORWARD_LEFT_UP_FROM_CAMERA, VIEWS, Calibration, Clip, Meta, vehicle_names
+from codrive.pipeline.clips.projection import pinhole
 from codrive.pipeline.clips.shards import read_manifest, write_shard
 from codrive.pipeline.devices import device_type
 from codrive.pipeline.errors import UserError
@@ -107,7 +108,7 @@ def _write_clip(params: Params, folder: Path) -> None:
     poses = np.tile(np.eye(4), (size.frames, vehicles, len(VIEWS), 1, 1))
     poses[..., :3, :3] = FORWARD_LEFT_UP_FROM_CAMERA
     poses[..., 0, 3] = 0.7 * np.arange(size.frames)[:, None, None] + 10 * np.arange(vehicles)[:, None]
-    lens = np.array([[size.width, 0, size.width / 2], [0, size.width, size.height / 2], [0, 0, 1]])
+    lens = pinhole(size.width, size.width, size.width / 2, size.height / 2)
     calibration = Calibration(poses, np.tile(lens, (vehicles, len(VIEWS), 1, 1)))
     frames = np.broadcast_to(video, (vehicles, len(VIEWS), *video.shape))
     write_shard(folder, "clip", [Clip.from_frames("clip", meta, frames, size.crf, calibration)])

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float64
 
+from codrive.pipeline.clips.projection import HALF_PIXEL
 from codrive.pipeline.errors import BadRecording
 
 TURNS = {0: [], 90: [("transpose", "cclock")], 180: [("hflip", ""), ("vflip", "")], 270: [("transpose", "clock")]}
@@ -60,7 +61,7 @@ class Crop:
             moved = np.array([[1, 0, -self.corner[0]], [0, 1, -self.corner[1]], [0, 0, 1]]) @ intrinsics
             self.intrinsics = np.diag([scale_x, scale_y, 1]) @ moved
             if any(distortion):
-                lens = intrinsics - [[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]]  # OpenCV counts from a pixel's centre
+                lens = intrinsics - HALF_PIXEL
                 self.maps = cv2.initUndistortRectifyMap(
                     lens, np.array(distortion), np.eye(3), lens, self.source, cv2.CV_16SC2
                 )

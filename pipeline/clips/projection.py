@@ -1,7 +1,21 @@
-"""Appendix B.1.2's back-projection and projection. The image's top left corner is at (0, 0)."""
+"""Cameras' matrices, and appendix B.1.2's back-projection and projection. The image's corner is at (0, 0)."""
 
 import numpy as np
 from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
+
+# Datasets and OpenCV count from the first pixel's centre. Adding this to their intrinsics gives ours.
+HALF_PIXEL = np.array([[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]])
+
+
+def pinhole(fx: float, fy: float, cx: float, cy: float) -> Float[np.ndarray, "3 3"]:
+    return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+
+
+def rigid(rotations: ArrayLike, translations: ArrayLike = 0.0) -> Float[np.ndarray, "*shape 4 4"]:
+    matrices = np.tile(np.eye(4), (*np.shape(rotations)[:-2], 1, 1))
+    matrices[..., :3, :3], matrices[..., :3, 3] = rotations, translations
+    return matrices
 
 
 def lift(

@@ -6,17 +6,13 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
-from codrive.pipeline.clips.projection import at, lift
+from codrive.pipeline.clips.projection import at, lift, rigid
 from codrive.pipeline.evaluate.matching import Matches
 from codrive.pipeline.evaluate.protocol import PROTOCOL
 from codrive.pipeline.evaluate.trajectories import Path2D
 
 Step = Float[np.ndarray, "4 4"] | None  # later-camera-from-earlier-camera, or a failure
 FEWEST_POINTS, LONGEST_STEP = 6, 50.0
-
-
-def rigid(rotation: Float[np.ndarray, "3 3"], translation: np.ndarray) -> Float[np.ndarray, "4 4"]:
-    return np.vstack([np.column_stack([rotation, translation.ravel()]), [0, 0, 0, 1]])
 
 
 def depth_steps(
@@ -53,7 +49,7 @@ def _solve(points: np.ndarray, pixels: np.ndarray, intrinsics: np.ndarray, toler
     except cv2.error:  # degenerate points
         return None
     return (
-        rigid(cv2.Rodrigues(turn)[0], shift)
+        rigid(cv2.Rodrigues(turn)[0], shift.ravel())
         if np.isfinite(turn).all() and np.linalg.norm(shift) <= LONGEST_STEP
         else None
     )

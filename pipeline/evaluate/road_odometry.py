@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy.optimize import least_squares
 
-from codrive.pipeline.clips.projection import lift, pixel_centres, project
+from codrive.pipeline.clips.projection import lift, pixel_centres, project, rigid
 from codrive.pipeline.evaluate.matching import Matches, Video
-from codrive.pipeline.evaluate.odometry import Step, rigid
+from codrive.pipeline.evaluate.odometry import Step
 
 LENGTHS = np.arange(0, 5, 0.025)  # metres a frame
 STEADINESS = 0.6  # correlation given up for a change in speed of one metre a frame

@@ -9,6 +9,7 @@ from codrive.pipeline.clips.cropping import Crop
 from codrive.pipeline.clips.findings import Findings, Kept, Rejection
 from codrive.pipeline.clips.footage import first_picture
 from codrive.pipeline.clips.format import VIEWS, Calibration, Clip, Meta, vehicle_names
+from codrive.pipeline.clips.projection import HALF_PIXEL
 from codrive.pipeline.clips.video import RATE, Planes, encode_planes, luma
 from codrive.pipeline.errors import BadRecording
 from codrive.pipeline.ingest import checks
@@ -16,8 +17,6 @@ from codrive.pipeline.ingest.checks import Rejected
 from codrive.pipeline.ingest.scenes import Camera, Scene
 from codrive.pipeline.ingest.timing import Picks, unbroken_runs, windows
 from codrive.pipeline.params.data import ClipSize
-
-HALF_PIXEL = np.array([[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]])  # datasets count from a pixel's centre, clips its corner
 
 
 class Reel:

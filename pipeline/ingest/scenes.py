@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field
 from scipy.spatial.transform import Rotation
 
 from codrive.pipeline.clips.footage import Footage
+from codrive.pipeline.clips.projection import rigid
 from codrive.pipeline.errors import BadRecording
 from codrive.pipeline.params.data import Split
 from codrive.pipeline.seeds import digest
@@ -61,16 +62,6 @@ class Scene(BaseModel, frozen=True):
         """Safe as a file name and as a WebDataset key, and distinct for distinct scenes."""
         readable = re.sub(r"[^A-Za-z0-9]+", "_", Path(self.name).stem)[:40]
         return f"{source}-{readable}-{digest(source, self.name)[:10]}-{self.part:03d}"
-
-
-def pinhole(fx: float, fy: float, cx: float, cy: float) -> Float64[np.ndarray, "3 3"]:
-    return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
-
-
-def rigid(rotations: ArrayLike, translations: ArrayLike = 0.0) -> Float64[np.ndarray, "*shape 4 4"]:
-    matrices = np.tile(np.eye(4), (*np.shape(rotations)[:-2], 1, 1))
-    matrices[..., :3, :3], matrices[..., :3, 3] = rotations, translations
-    return matrices
 
 
 def from_quaternions(wxyz: ArrayLike, translations: ArrayLike) -> Float64[np.ndarray, "*shape 4 4"]:

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from codrive.pipeline.clips.format import Clip
+from codrive.pipeline.clips.projection import HALF_PIXEL
 from codrive.pipeline.clips.shards import read_clip, read_manifest
 from codrive.pipeline.clips.video import RATE
 from codrive.pipeline.errors import UserError
@@ -82,11 +83,7 @@ class Exporter:
             scene |= {"first_sample_token": samples[0]["token"], "last_sample_token": samples[-1]["token"]}
             for index, view in enumerate(clip.meta.views):
                 mount = np.linalg.inv(egos[vehicle][0]) @ cameras[0, vehicle, index]
-                lens = clip.calibration.intrinsics[vehicle, index] - [
-                    [0, 0, 0.5],
-                    [0, 0, 0.5],
-                    [0, 0, 0],
-                ]  # pixel centres at 0
+                lens = clip.calibration.intrinsics[vehicle, index] - HALF_PIXEL
                 sensor = self.add(
                     "calibrated_sensor",
                     sensor_token=self.sensors[view]["token"],
@@ -103,12 +100,11 @@ class Exporter:
                         timestamp=times[time],
                         **_placed(cameras[time, vehicle, index] @ np.linalg.inv(mount)),
                     )
+                    next_key = samples[np.searchsorted(keys, time)]  # which a sweep names too
                     images.append(
                         self.add(
                             "sample_data",
-                            sample_token=samples[np.searchsorted(keys, time)][
-                                "token"
-                            ],  # a sweep names the next key frame
+                            sample_token=next_key["token"],
                             ego_pose_token=ego["token"],
                             calibrated_sensor_token=sensor["token"],
                             filename=file,

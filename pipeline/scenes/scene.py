@@ -13,6 +13,7 @@ from jaxtyping import UInt8
 from codrive.pipeline.clips.cropping import Crop
 from codrive.pipeline.clips.footage import read_image
 from codrive.pipeline.clips.format import VIEWS, Calibration, vehicle_names
+from codrive.pipeline.clips.projection import pinhole
 from codrive.pipeline.clips.shards import read_clip, read_manifest
 from codrive.pipeline.clips.video import RATE
 from codrive.pipeline.errors import BadRecording, UserError
@@ -169,7 +170,7 @@ def _from_images(spec: SceneFile, folder: Path, size: tuple[int, int]) -> dict[s
                 )
             focal = picture.width / 2 / np.tan(np.radians(rig.field_of_view) / 2)
             x, y = np.multiply(rig.principal_point, (picture.width, picture.height))
-            lenses.append(np.array([[focal, 0, x], [0, focal, y], [0, 0, 1]]))
+            lenses.append(pinhole(focal, focal, x, y))
         rigs[name] = Rigged(*_cropped(pictures, lenses, size), mounts if len(files) == 3 else mounts[1:2])
     return rigs
 

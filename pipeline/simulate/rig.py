@@ -5,6 +5,7 @@ from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
 from codrive.pipeline.clips.format import FORWARD_LEFT_UP_FROM_CAMERA
+from codrive.pipeline.clips.projection import pinhole, rigid
 from codrive.pipeline.params.simulation import Rig
 
 
@@ -12,12 +13,8 @@ def transform(
     yaw: np.ndarray, pitch: np.ndarray, position: Float[np.ndarray, "*shape 3"]
 ) -> Float[np.ndarray, "*shape 4 4"]:
     """Yaw is to the left and pitch is upward, in radians."""
-    matrix = np.zeros((*position.shape[:-1], 4, 4))
-    angles = np.stack(np.broadcast_arrays(yaw, -pitch), axis=-1)
-    matrix[..., :3, :3] = Rotation.from_euler("ZY", angles.reshape(-1, 2)).as_matrix().reshape(*matrix.shape[:-2], 3, 3)
-    matrix[..., :3, 3] = position
-    matrix[..., 3, 3] = 1
-    return matrix
+    angles = np.stack(np.broadcast_arrays(yaw, -pitch), axis=-1).reshape(-1, 2)
+    return rigid(Rotation.from_euler("ZY", angles).as_matrix().reshape(*position.shape[:-1], 3, 3), position)
 
 
 def world_from_vehicle(poses: Float[np.ndarray, "time vehicle xyz_yaw"]) -> Float[np.ndarray, "time vehicle 4 4"]:
@@ -37,4 +34,4 @@ def vehicle_from_camera(rig: Rig) -> Float[np.ndarray, "view 4 4"]:
 
 def intrinsics(rig: Rig, height: int, width: int) -> Float[np.ndarray, "3 3"]:
     focal = width / 2 / np.tan(np.radians(rig.field_of_view) / 2)
-    return np.array([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]])
+    return pinhole(focal, focal, width / 2, height / 2)

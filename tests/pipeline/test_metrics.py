@@ -11,10 +11,11 @@ from scipy.signal import savgol_filter
 from scipy.spatial.transform import Rotation
 
 from codrive.pipeline.cases.choice import balanced
+from codrive.pipeline.clips.projection import rigid
 from codrive.pipeline.evaluate.analyses import rank_agreement
 from codrive.pipeline.evaluate.frechet import frechet_distance
 from codrive.pipeline.evaluate.instances import Detections, Expected, expected, localisation_errors, soft_hit
-from codrive.pipeline.evaluate.odometry import chained, rigid
+from codrive.pipeline.evaluate.odometry import chained
 from codrive.pipeline.evaluate.scenes import View, scene_errors
 from codrive.pipeline.evaluate.summary import METRICS, table
 from codrive.pipeline.evaluate.trajectories import ade, aligned, dtw

@@ -12,10 +12,11 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from codrive.pipeline.clips.footage import Images, Video
+from codrive.pipeline.clips.projection import rigid
 from codrive.pipeline.errors import BadRecording, UserError
 from codrive.pipeline.files import file_stamps, visible_files
 from codrive.pipeline.ingest.readers.common import reading
-from codrive.pipeline.ingest.scenes import Camera, Rig, Scene, rigid
+from codrive.pipeline.ingest.scenes import Camera, Rig, Scene
 from codrive.pipeline.params.data import ClipSize, Source
 
 FORWARD_RIGHT_DOWN_FROM_CAMERA = np.array([[0.0, 0, 1], [1, 0, 0], [0, 1, 0]])

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from codrive.pipeline.clips.format import Clip
+from codrive.pipeline.clips.projection import at, in_image, lift, pixel_centres, project
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.progress import say
@@ -59,20 +60,14 @@ def _agreement(clip: Clip, frames: np.ndarray, lag: int) -> tuple[float, float]:
     for index, frame in list(enumerate(clip.truth.frames))[1:-1]:
         for source, target in np.ndindex(3, 3):
             depth = clip.truth.depth[0, source, index]
-            rows, columns = np.nonzero(depth < FARTHEST)
-            points = (
-                np.linalg.solve(intrinsics, np.stack([columns + 0.5, rows + 0.5, np.ones(len(rows))]))
-                * depth[rows, columns]
-            )
-            b_from_a = np.linalg.inv(poses[frame + lag, 1, target]) @ poses[frame + lag, 0, source]
-            x, y, z = intrinsics @ (b_from_a[:3, :3] @ points + b_from_a[:3, 3:])
-            inside = (
-                (z > 1) & (z < FARTHEST) & (x >= 0) & (x < z * depth.shape[1]) & (y >= 0) & (y < z * depth.shape[0])
-            )
-            there = (y[inside] / z[inside]).astype(int), (x[inside] / z[inside]).astype(int)
-            agrees.append(np.abs(clip.truth.depth[1, target, index][there] / z[inside] - 1) < DEPTH_TOLERANCE)
-            seen = frames[0, source, frame][rows[inside], columns[inside]].astype(float)
-            colour_errors.append(np.abs(frames[1, target, frame][there] - seen).mean(axis=-1))
+            pixels = pixel_centres(depth < FARTHEST)
+            points = lift(pixels, at(depth, pixels), intrinsics, poses[frame + lag, 0, source])
+            there, z = project(points, intrinsics, poses[frame + lag, 1, target])
+            inside = in_image(there, z, clip.meta.height, clip.meta.width, FARTHEST) & (z > 1)
+            pixels, there, z = pixels[inside], there[inside], z[inside]
+            agrees.append(np.abs(at(clip.truth.depth[1, target, index], there) / z - 1) < DEPTH_TOLERANCE)
+            seen = at(frames[0, source, frame], pixels).astype(float)
+            colour_errors.append(np.abs(at(frames[1, target, frame], there) - seen).mean(axis=-1))
     if not len(np.concatenate(agrees)):
         raise UserError("the two vehicles saw no common ground. The check needs at least 9 frames; try another seed.")
     return float(np.concatenate(agrees).mean()), float(np.concatenate(colour_errors).mean())

@@ -7,13 +7,14 @@ import numpy as np
 from carla.command import ApplyTransform
 
 from codrive.pipeline.clips.format import FORWARD_LEFT_UP_FROM_CAMERA, Truth
+from codrive.pipeline.clips.projection import rigid
 from codrive.pipeline.simulate.carla import conversions
 from codrive.pipeline.simulate.carla.cast import Cast
 from codrive.pipeline.simulate.carla.sensors import Inbox
 from codrive.pipeline.simulate.scenario import Footage, Rejected, Scenario
 
 WARM_UP = 10  # ticks for exposure to settle and for the traffic to land
-BODY_FROM_CAMERA = np.block([[FORWARD_LEFT_UP_FROM_CAMERA, np.zeros((3, 1))], [np.zeros(3), 1]])
+BODY_FROM_CAMERA = rigid(FORWARD_LEFT_UP_FROM_CAMERA)
 POSE_TOLERANCE = 0.05  # a frame's lag is at least ten times this
 
 
