@@ -98,6 +98,7 @@ stages:
       - model
       - encoders.latent_scale
       - cases.real_sources
+      - cases.train_on_the_rest
       - train.recipe.max_still_share
       - train.recipe.validation_clips
       - train.stage1
@@ -117,11 +118,7 @@ stages:
     do:
       cmd: codrive stage train ${key}
       meta: {resource: models}
-    deps:
-      - .codrive/fingerprints/train
-      - "data/selections/${key}.parquet"
-      - "data/selections/${key}.json"
-      - "${item.start}"
+      deps: [.codrive/fingerprints/train, "data/selections/${key}.parquet", "data/selections/${key}.json", "${item.start}"]
       params: [train.recipe, "train.${key}"]
       outs: ["outputs/stages/${key}", "outputs/logs/${key}"]
 
