@@ -86,6 +86,7 @@ cases: # the benchmark, chosen from simulate.benchmark and from real multi-vehic
   simulated: 36
   real: 0
   real_sources: [] # names under `sources`; `real` in a training task then leaves them out
+  train_on_the_rest: false # not in the paper: those sources' scenes outside the benchmark are trained on
   max_distance: 35 # metres, at the vehicles' closest
   min_shared_view: 0.05 # share of the nearby ground that one vehicle sees and the other sees too
 
@@ -119,6 +120,7 @@ model:
   geometry: shared # the camera branch's frame: shared, per_vehicle or none
   translation_scale: 10 # metres per unit in the camera branch
   rope_width: wide # wide or per_view
+  reach: # not in the paper: vehicles attend only to those that see the same ground within this many metres
   # Not in the paper: also condition on all first frames, reprojected into each commanded camera.
   # Turn it off to ablate attention or geometry, since it carries both cameras and the other vehicle's frames.
   reprojection: true
@@ -180,6 +182,7 @@ sampler: # saved with the model as its defaults
   solver: euler # multistep is of second order at the same cost, and so needs fewer steps
   guidance: 1 # 1 is off
   guide_every: 1 # steps between passes with the empty prompt; those between reuse its effect
+  detail: true # not in the paper: add back what the codec loses of the reprojection
   shift: 3
 
 generate:

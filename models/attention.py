@@ -60,6 +60,8 @@ class CoDriveAttention:
         (query, key, value), (text_query, text_key, text_value) = video, text
 
         def attend(queries: Heads, keys: Heads, values: Heads) -> Heads:
+            if plan.rigs_together > 1 and plan.cameras and plan.cameras.neighbours:
+                return cast(Tensor, _attend_neighbours(queries, (keys, text_key), (values, text_value), plan))
             keys, values = _gather(keys, text_key, plan.rigs_together), _gather(values, text_value, plan.rigs_together)
             return cast(Tensor, _attend_unpadded(queries, keys, values, text_key, plan))
 
@@ -90,6 +92,22 @@ def _gather(video: Heads, conditions: Heads, together: int) -> Heads:
     """For each rig: the video tokens of its whole group, then its own condition tokens."""
     group = video.reshape(-1, 1, together * video.shape[1], *video.shape[2:]).expand(-1, together, -1, -1, -1)
     return torch.cat([group, conditions.unflatten(0, (-1, together))], dim=2).flatten(0, 1)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _attend_neighbours(
+    query: Heads, key: tuple[Heads, Heads], value: tuple[Heads, Heads], plan: AttentionPlan
+) -> Heads:
+    """One call for each rig, over its neighbours' video tokens and its own real condition tokens."""
+    assert plan.cameras and plan.cameras.neighbours  # noqa: PT018
+    outputs = []
+    for rig, (near, length) in enumerate(zip(plan.cameras.neighbours, plan.condition_lengths, strict=True)):
+        keys, values = (
+            torch.cat([*(video[other] for other in near), text[rig, :length]]) for video, text in (key, value)
+        )
+        parts = [part.transpose(0, 1)[None] for part in (query[rig], keys, values)]
+        outputs.append(F.scaled_dot_product_attention(parts[0], parts[1], parts[2]).transpose(1, 2))
+    return torch.cat(outputs)
 
 
 # Else every length of text would compile anew.

@@ -95,7 +95,9 @@ class EncodersMixin:
         ).float()
 
     @torch.no_grad()
-    def reproject(self, first_frames: Pixels, cameras: Cameras) -> Reprojection:
+    def reproject(self, first_frames: Pixels, cameras: Cameras) -> Reprojection | None:
+        if self.depth is None:
+            return None
         images = first_frames[:, :, :, 0].to(self.depth.device)
         depth = self.depth(images.flatten(0, 1).to(self.depth.dtype), cameras.intrinsics[0].flatten(0, 1))
         return reproject(images, depth.float().unflatten(0, images.shape[:2]), cameras)
@@ -112,8 +114,8 @@ class EncodersMixin:
     ) -> Conditions:
         """All that the denoiser is told about one scene. `cameras` has a pose for every video frame."""
         reprojected, images = None, self.encode_images(first_frames)
-        if cameras is not None and self.depth is not None:
-            reprojected = self.encode_reprojection(reprojection or self.reproject(first_frames, cameras))[None]
+        if cameras and (reprojection := reprojection or self.reproject(first_frames, cameras)):
+            reprojected = self.encode_reprojection(reprojection)[None]
         return Conditions(
             first=self.encode_video(first_frames)[None],
             prompts=[self.encode_text(prompt)],

@@ -14,8 +14,9 @@ from transformers import BaseImageProcessor, PreTrainedModel, PreTrainedTokenize
 
 from codrive.models.cameras import Cameras
 from codrive.models.depth import DepthNet
-from codrive.models.encoders import EncodersMixin, Frames, to_pixels
+from codrive.models.encoders import EncodersMixin, Frames, to_frames, to_pixels
 from codrive.models.flow import Conditions, Latents, velocity
+from codrive.models.reprojection import MASKS, Reprojection
 from codrive.models.transformer import CoDriveTransformer
 
 BACKBONE_ONLY = ("text_encoder_2", "tokenizer_2", "image_encoder", "feature_extractor")
@@ -44,6 +45,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         solver: str = "euler",
         guidance: float = 6.0,
         guide_every: int = 1,
+        detail: bool = False,
         frames: int = 61,
         height: int = 384,
         width: int = 640,
@@ -63,7 +65,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
             image_encoder=image_encoder,
             feature_extractor=feature_extractor,
         )
-        self.register_to_config(steps=steps, solver=solver, guidance=guidance, guide_every=guide_every)
+        self.register_to_config(steps=steps, solver=solver, guidance=guidance, guide_every=guide_every, detail=detail)
         self.register_to_config(frames=frames, height=height, width=width)
 
     @classmethod
@@ -97,8 +99,11 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
             times = torch.arange((latent_frames - 1) * self.time_stride + 1).clamp(max=count - 1) + start
             chunk = replace(cameras, world_from_camera=poses[:, times])
             self.check_inputs(images, chunk)
-            conditions = self.conditions(to_pixels(images[:, :, None], self.device), chunk, prompt)
-            video = self.decode_video(self.sample(conditions, latent_frames, steps, guidance, generator)[0])
+            first = to_pixels(images[:, :, None], self.device)
+            reprojection = self.reproject(first, chunk)
+            conditions = self.conditions(first, chunk, prompt, reprojection)
+            latents = self.sample(conditions, latent_frames, steps, guidance, generator)
+            video = self.video_of(latents, conditions, reprojection)
             parts.append(video[:, :, bool(parts) : count])
             images = video[:, :, count - 1]
         return np.concatenate(parts, axis=2)
@@ -135,6 +140,14 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
                 slope = direction + (direction - before) * lengths[step] / (2 * lengths[step - 1])
             latents, before = self.scheduler.step(slope, timestep, latents, return_dict=False)[0], direction
         return cast(torch.Tensor, latents)
+
+    def video_of(self, latents: Latents, conditions: Conditions, reprojection: Reprojection | None) -> Frames:
+        """With `detail`, what the codec loses of the reprojection is added back."""
+        video = self.decode_video(latents[0])
+        if not (self.config["detail"] and reprojection and conditions.reprojected is not None):
+            return video
+        coded = self.decode_video(conditions.reprojected[0, :, :, :-MASKS])
+        return np.asarray((video.astype(np.int16) + to_frames(reprojection.video) - coded).clip(0, 255), np.uint8)
 
     def check_inputs(self, first_frames: np.ndarray, cameras: Cameras) -> None:
         if first_frames.ndim != 5 or first_frames.shape[-1] != 3 or first_frames.dtype != np.uint8:

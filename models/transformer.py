@@ -1,5 +1,6 @@
 """The CoDrive denoiser: HunyuanVideo-1.5's modules, run over several vehicles and views (section 3.1)."""
 
+from dataclasses import replace
 from typing import Any, Literal, Self, cast
 
 import torch
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 from codrive.models.attention import AttentionPlan, CoDriveAttention
 from codrive.models.cameras import Cameras, CameraTransforms, camera_transforms
 from codrive.models.conditions import embed_conditions
+from codrive.models.neighbours import sharing_ground
 from codrive.models.reprojection import MASKS
 from codrive.models.scratch import ScratchAids, zeroed
 
@@ -36,6 +38,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         geometry: the camera branch's reference frame: one for the scene, one per vehicle, or no branch.
         translation_scale: metres per unit of translation in the camera branch.
         rope_width: whether RoPE's width index runs across the wide latent or restarts in each view.
+        reach: in global blocks, attend only to vehicles that see the same ground within this many metres.
         reprojection: take the first frames, reprojected into each commanded camera, as a further condition.
         scratch_aids: add the two small modules that speed up training from scratch.
     """
@@ -52,6 +55,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         geometry: Literal["shared", "per_vehicle", "none"] = "shared",
         translation_scale: float = 40.0,
         rope_width: Literal["wide", "per_view"] = "wide",
+        reach: float | None = None,
         reprojection: bool = False,
         scratch_aids: bool = False,
         format_version: int = FORMAT_VERSION,
@@ -121,13 +125,21 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         """The camera branch's matrices, from one pose per latent frame. A sampler calls this once for all its steps."""
         if self.config["geometry"] == "none":
             return None
-        return camera_transforms(
+        transforms = camera_transforms(
             cameras.every(self.backbone_config.patch_size_t),
             self.config["translation_scale"],
             self.config["geometry"] == "per_vehicle",
             self.backbone_config.attention_head_dim,
             self.device,
         )
+        vehicles, reach = cameras.intrinsics.shape[1], self.config["reach"]
+        if reach is None or vehicles == 1:
+            return transforms
+        scenes = zip(cameras.world_from_camera.double(), cameras.intrinsics.double(), strict=True)
+        near = torch.block_diag(*(sharing_ground(poses, lenses, reach) for poses, lenses in scenes))
+        if near.sum() == len(near) * vehicles:
+            return transforms
+        return replace(transforms, neighbours=tuple(tuple(row.nonzero()[:, 0].tolist()) for row in near))
 
     def forward(
         self,

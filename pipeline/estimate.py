@@ -57,7 +57,8 @@ def _stock(params: Params) -> dict[str, tuple[int, int, int]]:
 
 def _sources(task: Task, stage: Stage, params: Params, stock: dict[str, tuple[int, int, int]]) -> list[str]:
     def suitable(names: tuple[str, ...]) -> list[str]:
-        real = params.sources.keys() - params.cases.real_sources if REAL in names else ()
+        held_out = () if params.cases.train_on_the_rest else params.cases.real_sources
+        real = params.sources.keys() - held_out if REAL in names else ()
         needs = task.min_views * stage.cameras
         return [
             name for name in {*names, *real} - {REAL} if stock[name][1] >= task.vehicles and stock[name][2] >= needs

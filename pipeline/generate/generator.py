@@ -52,11 +52,11 @@ class Generator:
         except ValueError as error:
             raise UserError(f"{clip.id}: {error}") from error
         first = pixels[:, :, :, :1]
-        reprojection = None if pipeline.depth is None else pipeline.reproject(first, cameras)
+        reprojection = pipeline.reproject(first, cameras)
         conditions = pipeline.conditions(first, cameras, prompt, reprojection)
         generator = torch.Generator().manual_seed(seed_of(self.settings.seed, clip.id))
         latents = pipeline.sample(conditions, (clip.meta.frames - 1) // pipeline.time_stride + 1, generator=generator)
-        videos = {"codrive": pipeline.decode_video(latents[0])} | (
+        videos = {"codrive": pipeline.video_of(latents, conditions, reprojection)} | (
             {"reprojection": to_frames(reprojection.video)} if reprojection else {}
         )
         for method, video in videos.items():

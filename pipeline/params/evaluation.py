@@ -13,6 +13,7 @@ class Cases(Group):
     simulated: Natural
     real: Natural
     real_sources: tuple[str, ...]
+    train_on_the_rest: bool
     max_distance: Positive
     min_shared_view: Share
 

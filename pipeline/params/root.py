@@ -84,6 +84,8 @@ class Params(Group):
                 )
         if max((shape.frames for shape in shapes), default=0) > self.clips.frames:
             raise ValueError(f"a training stage has a shape that is longer than clips.frames ({self.clips.frames})")
+        if self.model.reach and self.model.geometry == "none":
+            raise ValueError("model.reach needs the cameras, and model.geometry is none")
         if self.train.recipe.lora_rank and not self.model.pretrained:
             raise ValueError("train.recipe.lora_rank needs model.pretrained")
         if self.clips.frames < 5:

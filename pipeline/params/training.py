@@ -24,6 +24,7 @@ class Model(Group):
     geometry: Literal["shared", "per_vehicle", "none"]
     translation_scale: Positive
     rope_width: Literal["wide", "per_view"]
+    reach: Positive | None
     reprojection: bool
 
 
@@ -110,6 +111,7 @@ class Sampler(Group):
     solver: Literal["euler", "multistep"]
     guidance: NonNegative
     guide_every: Count
+    detail: bool
     shift: Positive
 
 

@@ -80,7 +80,7 @@ train:
     final_learning_rate: 1.0e-5
     shapes: [{frames: 61, height: 384, width: 640}]
     tasks: [{sources: [pairs], vehicles: 2}, {sources: [real], min_views: 3}]
-sampler: {steps: 50, guidance: 6, shift: 5}
+sampler: {steps: 50, guidance: 6, detail: false, shift: 5}
 cases: {frames: 61, simulated: 100, real: 100, real_sources: [openmars]}
 evaluate:
   depth: {kind: unidepth, model: lpiccinelli/unidepth-v2-vitl14}

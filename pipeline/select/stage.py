@@ -23,10 +23,13 @@ def run(context: Context) -> None:
     clips = with_validation(all_clips(), recipe.validation_clips)
     clips = with_few_still(clips.filter(pc.field("split") != "test"), recipe.max_still_share).combine_chunks()
     benchmark_scenes = set(read_manifest(layout.BENCHMARK)["scene"].to_pylist())
+    held_out = context.params.cases.real_sources
+    if context.params.cases.train_on_the_rest:
+        clips, held_out = without_scenes(clips, held_out, benchmark_scenes), ()
     so_far: list[Stage] = []
     layout.SELECTIONS.mkdir(parents=True, exist_ok=True)
     for name, stage in context.params.train.stages.items():
-        chosen = select(clips, name, stage, context.params.cases.real_sources)
+        chosen = select(clips, name, stage, held_out)
         if leaked := benchmark_scenes.intersection(chosen["scene"].unique().to_pylist()):
             raise UserError(
                 f"the scene {min(leaked)} is in the benchmark and in train.{name}. Take its source out of one."
@@ -56,6 +59,11 @@ def all_clips() -> pa.Table:
     )
 
 
+def without_scenes(clips: pa.Table, sources: tuple[str, ...], scenes: set[str]) -> pa.Table:
+    source, scene = (pa.array(sorted(names), pa.string()) for names in (sources, scenes))
+    return clips.filter(~(pc.field("source").isin(source) & pc.field("scene").isin(scene)))
+
+
 def with_validation(clips: pa.Table, count: int) -> pa.Table:
     """Simulated clips have no splits, so `count` of the pairs, at most a fifth, are set aside."""
     pairs = sorted(clips.filter(pc.field("source") == "pairs")["id"].to_pylist(), key=digest)
@@ -81,7 +89,7 @@ def model_for(stages: list[Stage], params: Params) -> dict[str, Any]:
         options |= model.model_dump(include={"translation_scale", "reprojection"})
         options["geometry"] = "none" if model.geometry == "none" else "shared"  # one vehicle's frame is the shared one
     if any(task.vehicles > 1 for stage in stages for task in stage.tasks):
-        options |= model.model_dump(include={"attention", "global_every"})
+        options |= model.model_dump(include={"attention", "global_every", "reach"})
         options["geometry"] = "none" if options["geometry"] == "none" else model.geometry
     if model.pretrained:
         return {"options": options}

@@ -6,7 +6,9 @@ from torch.testing import assert_close
 from transformers import ByT5Tokenizer, T5Config, T5EncoderModel
 
 from codrive.models import Cameras, CoDrivePipeline, PatchCodec
+from codrive.models.encoders import to_frames
 from codrive.models.flow import Conditions, Prompt, flow_loss, flow_times
+from codrive.models.reprojection import Reprojection
 from tests.models.builders import CHANNELS, model_with_cameras, random_cameras
 
 
@@ -100,6 +102,16 @@ def test_the_multistep_solver_is_of_second_order_and_guidance_is_reused():
     passes.clear()
     assert error(16, guide_every=4) == pytest.approx(exact, abs=1e-5)
     assert len(passes) == 20
+
+
+def test_with_detail_a_denoiser_that_keeps_the_reprojection_gives_it_back_whole():
+    pipeline, video = make_pipeline(PatchCodec(CHANNELS)), 0.2 * torch.rand(1, 1, 3, 5, 16, 32)
+    reprojection = Reprojection(video, torch.ones(1, 1, 2, 5, 16, 32))
+    latents = pipeline.encode_video(video)[None]
+    conditions = Conditions(latents, [], reprojected=pipeline.encode_reprojection(reprojection)[None])
+    assert not np.array_equal(pipeline.video_of(latents, conditions, reprojection), to_frames(video))
+    pipeline.register_to_config(detail=True)
+    assert np.array_equal(pipeline.video_of(latents, conditions, reprojection), to_frames(video))
 
 
 def test_the_median_flow_time_is_shifted():

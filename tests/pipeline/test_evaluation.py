@@ -7,6 +7,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from codrive.pipeline.cases.choice import shared_view
@@ -195,6 +196,22 @@ def test_another_tracker_keeps_the_ranking_by_ade(workspace):
     workspace.set("evaluate.tracker=botsort")
     agreement(workspace.params, Path("out"))
     assert workspace.json("out/agreement.json")["metrics"]["ade"]["spearman"] == 1
+
+
+@pytest.mark.parametrize(("rest", "expected"), [(True, {"street1"}), (False, set())])
+def test_real_pairs_outside_the_benchmark_are_trained_on_only_when_asked(workspace, rest, expected):
+    pair = next(read_clips(Path("data/clips/simulated/pairs")))
+    real = [
+        replace(pair, id=f"mars-{n}", meta=pair.meta.model_copy(update={"source": "mars", "scene": f"street{n}"}))
+        for n in range(2)
+    ]
+    write_shard(Path("data/clips/real"), "mars", real)
+    write_shard(Path("data/benchmark"), "benchmark", real[:1])
+    workspace.set("sources.mars.root=.", f"cases={{real_sources: [mars], train_on_the_rest: {rest}}}")
+    workspace.set("train.stage4.tasks=[{sources: [pairs, real], vehicles: 2}]")
+    select.run(Context(workspace.params, "", workspace.root, "code"))
+    chosen = pq.read_table("data/selections/stage4.parquet").to_pylist()
+    assert {row["scene"] for row in chosen if row["source"] == "mars"} == expected
 
 
 def test_a_scene_in_the_benchmark_and_in_training_is_an_error(workspace):

@@ -1,0 +1,47 @@
+"""A denoising step for a convoy with 15 m gaps, in which vehicles attend to all that see the same ground."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+
+from benchmarks.drives import quick_with
+from benchmarks.inputs import stock_inputs
+from benchmarks.measure import DEVICE, Result, peak_megabytes, seconds
+from codrive.models import Cameras, CoDriveTransformer
+from codrive.pipeline.evaluate.protocol import PROTOCOL
+from codrive.pipeline.simulate import rig
+
+GAP, SPEED, HEIGHT, WIDTH = 15.0, 7.0, 6, 10
+
+
+def convoy(vehicles: int, latent_frames: int) -> Cameras:
+    mounts, poses = quick_with().simulate.rig, np.zeros((latent_frames, vehicles, 4))
+    poses[..., 0] = 0.4 * SPEED * np.arange(latent_frames)[:, None] + GAP * np.arange(vehicles)
+    lenses = np.tile(rig.intrinsics(mounts, HEIGHT, WIDTH), (vehicles, 3, 1, 1))
+    cameras = rig.world_from_vehicle(poses)[:, :, None] @ rig.vehicle_from_camera(mounts)
+    return Cameras.from_pixels(cameras, lenses, HEIGHT, WIDTH)
+
+
+@torch.no_grad()
+def run() -> Iterator[Result]:
+    sizes = {"num_attention_heads": 2, "attention_head_dim": 64, "num_layers": 2, "rope_axes_dim": (16, 24, 24)}
+    model = CoDriveTransformer(sizes).to(DEVICE).eval()
+
+    def step(vehicles: int, frames: int, reach: float | None) -> "partial[object]":
+        model.register_to_config(reach=reach)
+        inputs = stock_inputs(frames, HEIGHT, 3 * vehicles * WIDTH) | {"image_embeds": None}
+        return partial(
+            model, **inputs, cameras=model.prepare_cameras(convoy(vehicles, frames)), vehicles=vehicles, views=3
+        )
+
+    for frames in (5, 16):
+        rivals = step(16, frames, PROTOCOL.farthest), step(8, frames, PROTOCOL.farthest), step(16, frames, None)
+        sixteen, eight, dense = seconds(*rivals, rounds=3 if frames == 5 else 1)
+        name = f"convoy of 16, {4 * frames - 3} frames"
+        yield Result(f"{name}: time, against 8 vehicles", sixteen, eight, "s", target=1 / 2.5)
+        yield Result(f"{name}: time, against attending to all", sixteen, dense, "s", target=None)
+        yield Result(
+            f"{name}: memory, against the same", peak_megabytes(rivals[0]), peak_megabytes(rivals[2]), "MB", None
+        )
