@@ -73,7 +73,7 @@ def test_an_installed_copy_runs_the_smoke_preset_and_an_upgrade_reruns_what_it_c
         check=True,
     )
     install()
-    assert workspace.repro() == {"report"}
+    assert workspace.repro() == {"data_report", "report"}
 
 
 def commit(workspace):
