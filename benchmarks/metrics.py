@@ -77,8 +77,8 @@ def compared(
     def on_all(method: Callable[..., Any]) -> np.ndarray:
         return np.hstack([method(*each) for each in inputs])
 
-    difference = np.abs(on_all(ours) / on_all(theirs) - 1).max()
-    yield Result(f"{name}: largest difference in a case, against 1%", max(100 * float(difference), 1e-9), 1, "%", 1)
+    worst = np.exp(np.abs(np.log(on_all(ours) / on_all(theirs))).max())
+    yield Result(f"{name}: the factor between the two, in the worst case", float(worst), 1, "", target=1 / 1.01)
     yield from race(name, partial(on_all, ours), partial(on_all, theirs), target=5)
 
 

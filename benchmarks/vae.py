@@ -1,6 +1,6 @@
 """Encoding one view with HunyuanVideo-1.5's VAE, against diffusers' own call on the same random weights.
 
-On a GPU it has the real widths and sizes. On a CPU it is an eighth as wide.
+On a GPU it has the real widths. On a CPU it is an eighth as wide.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,6 @@ from benchmarks.measure import DEVICE, Result, peak_megabytes, seconds
 from codrive.models.encoders import EncodersMixin
 
 ON_GPU = DEVICE.type == "cuda"
-SIZES = ((192, 320), (384, 640)) if ON_GPU else ((48, 80), (96, 160))
 
 
 @torch.no_grad()
@@ -28,12 +27,12 @@ def run() -> Iterator[Result]:
         latents: Tensor = vae.encode(pixels[0]).latent_dist.mode()
         return latents[None].float() * float(vae.config.scaling_factor)
 
-    for height, width in SIZES:
+    for height, width in ((192, 320), (384, 640)):
         pixels = (2 * torch.rand(1, 1, 3, 61, height, width) - 1).to(DEVICE, vae.dtype)
         ours, theirs = partial(encoders.encode_video, pixels), partial(stock, pixels)
         expected = theirs()
         assert (ours() - expected).norm() < (0.03 if ON_GPU else 1e-4) * expected.norm()
-        name, (fast, slow) = f"VAE, 61 frames of {height}x{width}", seconds(ours, theirs, rounds=3)
+        name, (fast, slow) = f"VAE, 61 frames of {height}x{width}", seconds(ours, theirs, rounds=3 if ON_GPU or height < 384 else 1)
         yield Result(f"{name}: time", fast, slow, "s", target=1)
         yield Result(f"{name}: memory", memory := peak_megabytes(ours), peak_megabytes(theirs), "MB", target=None)
         shorter = peak_megabytes(partial(encoders.encode_video, pixels[:, :, :, :21]))

@@ -17,7 +17,7 @@ from codrive.models.flow import Conditions, Prompt
 from codrive.models.reprojection import Reprojection, reproject
 from codrive.models.streaming import in_chunks
 
-CHUNK = 1  # latent frames
+CHUNK = 24 * 40  # latents that the VAE works on at once: one latent frame at the paper's size, more of a smaller one
 Frames = UInt8[np.ndarray, "vehicle view time height width 3"]
 Pixels = Float[Tensor, "vehicle view 3 time height width"]  # in [-1, 1]
 SceneLatents = Float[Tensor, "vehicle view channel time height width"]
@@ -30,6 +30,10 @@ def to_pixels(frames: Frames, device: torch.device | str = "cpu") -> Pixels:
 def to_frames(pixels: Pixels) -> Frames:
     levels = ((pixels.float() + 1) * 127.5).round().clamp(0, 255).byte()
     return rearrange(levels, "n m c t h w -> n m t h w c").cpu().numpy()
+
+
+def _frames_at_once(video: Tensor, latent_side: int) -> int:
+    return max(CHUNK * latent_side**2 // (video.shape[-2] * video.shape[-1]), 1)
 
 
 class EncodersMixin:
@@ -55,7 +59,8 @@ class EncodersMixin:
         def encode(view: Tensor) -> Any:
             if isinstance(self.vae, PatchCodec):
                 return self.vae.encode(view.to(self.vae.device, self.vae.dtype)).latent_dist.mode()
-            means_and_spreads = torch.cat(list(in_chunks(self.vae.encoder, view, CHUNK * self.time_stride)), dim=2)
+            frames = self.time_stride * _frames_at_once(view, self.vae.config.spatial_compression_ratio)
+            means_and_spreads = torch.cat(list(in_chunks(self.vae.encoder, view, frames)), dim=2)
             return means_and_spreads.chunk(2, dim=1)[0]
 
         latents = torch.cat([encode(view) for view in pixels.flatten(0, 1).split(1)]).float()
@@ -65,7 +70,7 @@ class EncodersMixin:
     def decode_video(self, latents: SceneLatents) -> Frames:
         def decode(view: Tensor) -> np.ndarray:
             whole = isinstance(self.vae, PatchCodec)
-            chunks = [self.vae.decode(view).sample] if whole else in_chunks(self.vae.decoder, view, CHUNK)
+            chunks = [self.vae.decode(view).sample] if whole else in_chunks(self.vae.decoder, view, _frames_at_once(view, 1))
             return np.concatenate([to_frames(chunk[None])[0, 0] for chunk in chunks])
 
         views = (latents.flatten(0, 1) / self.vae.config.scaling_factor).to(self.vae.device, self.vae.dtype).split(1)

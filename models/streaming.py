@@ -29,10 +29,8 @@ def in_chunks(network: nn.Module, video: Tensor, frames: int) -> Iterator[Tensor
 
 
 def _with_memory(module: Any) -> Iterator[tuple[Any, Forward]]:
-    if isinstance(module, stock.HunyuanVideo15Downsample) and module.add_temporal_downsample:
-        yield module, _replaying(module.forward, 3, lambda frames: (frames + 1) // 2)
-    elif isinstance(module, stock.HunyuanVideo15Upsample) and module.add_temporal_upsample:
-        yield module, _replaying(module.forward, 2, lambda frames: max(2 * frames - 1, 0))
+    if getattr(module, "add_temporal_downsample", False) or getattr(module, "add_temporal_upsample", False):
+        yield from _resampling(module)
     elif isinstance(module, stock.HunyuanVideo15CausalConv3d):
         yield module, _convolution(module)
     elif isinstance(module, stock.HunyuanVideo15AttnBlock):
@@ -42,16 +40,20 @@ def _with_memory(module: Any) -> Iterator[tuple[Any, Forward]]:
             yield from _with_memory(child)
 
 
-def _replaying(forward: Forward, remembered: int, outputs_of: Callable[[int], int]) -> Forward:
-    """These layers treat their first frame apart, so they are given earlier frames again, whose outputs are dropped."""
-    past: list[Tensor] = []
+def _resampling(layer: Any) -> Iterator[tuple[Any, Forward]]:
+    """These layers treat their first frame apart, so later chunks get a dummy one, which the convolution skips."""
+    resample, convolve, dummies = layer.forward, _convolution(layer.conv), 0
+
+    def led(frames: Tensor) -> Tensor:
+        return torch.cat([frames[:, :, :dummies], frames], dim=2)
 
     def step(chunk: Tensor) -> Tensor:
-        frames = torch.cat([*past, chunk], dim=2)
-        past[:] = [frames[:, :, -remembered:].clone()]
-        return forward(frames)[:, :, outputs_of(frames.shape[2] - chunk.shape[2]) :]
+        nonlocal dummies
+        resampled, dummies = resample(led(chunk))[:, :, dummies:], 1
+        return torch.as_tensor(resampled)
 
-    return step
+    yield layer.conv, lambda frames: led(convolve(frames[:, :, dummies:]))
+    yield layer, step
 
 
 def _convolution(layer: Any) -> Forward:

@@ -61,9 +61,9 @@ class Crop:
             moved = np.array([[1, 0, -self.corner[0]], [0, 1, -self.corner[1]], [0, 0, 1]]) @ intrinsics
             self.intrinsics = np.diag([scale_x, scale_y, 1]) @ moved
             if any(distortion):
-                lens = intrinsics - HALF_PIXEL
+                lens, cropped = intrinsics - HALF_PIXEL, moved - HALF_PIXEL
                 self.maps = cv2.initUndistortRectifyMap(
-                    lens, np.array(distortion), np.eye(3), lens, self.source, cv2.CV_16SC2
+                    lens, np.array(distortion), np.eye(3), cropped, self.box.tolist(), cv2.CV_16SC2
                 )
         self.graphs: dict[tuple[object, ...], av.filter.Graph] = {}
 
@@ -89,14 +89,16 @@ class Crop:
 
     def _graph(self, frame: av.VideoFrame) -> av.filter.Graph:
         colours = "" if self.format == "rgb24" else ":out_color_matrix=bt709:out_range=tv"
-        scale = f"{self.size[0]}:{self.size[1]}:flags=area+accurate_rnd+full_chroma_int"
+        # Exact rounding is slower, and matters only where colours are converted.
+        exact = "" if frame.format.name == self.format == "yuv420p" else "+accurate_rnd+full_chroma_int"
+        scale = f"{self.size[0]}:{self.size[1]}:flags=area{exact}"
         source = f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base={Fraction(1, 1000)}"
         filters = [
             ("buffer", f"{source}:colorspace={frame.colorspace}:range={frame.color_range}"),
             # The two fields show different moments, so one is kept.
             *([("field", "top"), ("scale", f"{frame.width}:{frame.height}")] if frame.interlaced_frame else []),
             *TURNS[frame.rotation % 360],
-            ("crop", ":".join(map(str, [*self.box, *self.corner]))),
+            *([] if self.maps else [("crop", ":".join(map(str, [*self.box, *self.corner])))]),
             *([("scale", scale), *TO_STANDARD_RANGE] if frame.color_trc in HIGH_DYNAMIC_RANGE else []),
             ("scale", scale + colours),
             ("format", self.format),

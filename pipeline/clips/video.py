@@ -14,7 +14,7 @@ RATE = 10
 # The scaler's default rounding darkens every frame by about one level.
 EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT | Interpolation.BITEXACT
 # At 10 Hz and high quality, B-frames and a finer search cost half the time and save a tenth of the bytes.
-SHORTCUTS = "bframes=0:weightp=0:scenecut=0:subme=1:me=dia:partitions=i8x8,i4x4"
+SHORTCUTS = "bframes=0:weightp=0:scenecut=0:subme=1:me=dia:partitions=i8x8,i4x4:rc-lookahead=5"
 REPEATABLE = "cpu-independent=1"  # x264's AVX-512 code reads memory that it has not written
 Planes = UInt8[np.ndarray, "one_and_a_half_heights width"]  # yuv420p, BT.709, limited range
 

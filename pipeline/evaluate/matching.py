@@ -52,7 +52,7 @@ def flow_matches(video: Video, static: Bool[np.ndarray, "time height width"]) ->
     for (earlier, later), mask in zip(pairwise(greys), static, strict=False):
         large = len(earlier) > 2 * FLOW_HEIGHT
         allowed = mask.astype(np.uint8).repeat(zoom, axis=0).repeat(zoom, axis=1)
-        corners = cv2.goodFeaturesToTrack(earlier, 600 if large else 150, 0.005, len(earlier) / 45, mask=allowed)
+        corners = cv2.goodFeaturesToTrack(earlier, 400 if large else 150, 0.005, len(earlier) / 45, mask=allowed)
         if corners is None:
             yield Matches(np.empty((0, 2)), np.empty((0, 2)), 1.0)
             continue

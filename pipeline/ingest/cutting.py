@@ -7,7 +7,7 @@ import numpy as np
 
 from codrive.pipeline.clips.cropping import Crop
 from codrive.pipeline.clips.findings import Findings, Kept, Rejection
-from codrive.pipeline.clips.footage import first_picture
+from codrive.pipeline.clips.footage import Images, first_picture
 from codrive.pipeline.clips.format import VIEWS, Calibration, Clip, Meta, vehicle_names
 from codrive.pipeline.clips.projection import HALF_PIXEL
 from codrive.pipeline.clips.video import RATE, Planes, encode_planes, luma
@@ -30,10 +30,10 @@ class Reel:
             lens = None if lens is None else np.diag([1 / shrunk, 1 / shrunk, 1]) @ (lens + HALF_PIXEL)
             return Crop(first, (size.width, size.height), lens, footage.pixel_aspect, camera.distortion, "yuv420p")
 
-        self.crop = crop(whole := first_picture(footage, wanted), 1)
+        self.crop = crop(first_picture(footage, wanted), 1)
         shrink = self.crop.spare
-        if shrink > 1 and (smaller := first_picture(footage, wanted, shrink)).width < whole.width:
-            self.crop = crop(smaller, shrink)
+        if shrink > 1 and isinstance(footage, Images):  # video always comes at its full size
+            self.crop = crop(first_picture(footage, wanted, shrink), shrink)
         self.pictures = zip(wanted, footage.read(wanted, shrink), strict=True)
         self.held: dict[int, Planes | BadRecording] = {}
 
