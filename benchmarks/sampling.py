@@ -23,15 +23,18 @@ from codrive.pipeline.evaluate.methods import Method
 from codrive.pipeline.latents import clip_cameras
 from codrive.pipeline.loading import load_pipeline
 
+# The fast one was chosen on training clips, as the nearest to the plain one's latents.
 SAMPLERS = {
-    "fast": {"steps": 17, "solver": "multistep", "guidance": 6, "guide_every": 6},
-    "plain": {"steps": 50, "solver": "euler", "guidance": 6, "guide_every": 1},
+    "fast": {"steps": 15, "solver": "multistep", "guidance": 6, "guide_every": 3, "shift": 1.4},
+    "plain": {"steps": 50, "solver": "euler", "guidance": 6, "guide_every": 1, "shift": 3},
 }
 HIGHER_IS_BETTER = ("hit", "psnr")
 
 
 def generate(pipeline: Any, sampler: str, clips: list[Clip], videos: dict[str, list[Any]]) -> None:
-    pipeline.register_to_config(**SAMPLERS[sampler], frames=clips[0].meta.frames)
+    settings = dict(SAMPLERS[sampler])
+    pipeline.scheduler.set_shift(settings.pop("shift"))
+    pipeline.register_to_config(**settings, frames=clips[0].meta.frames)
     videos[sampler] = [
         pipeline(clip.frames()[:, :, 0], clip_cameras(clip), clip.meta.description, generator=torch.manual_seed(seed))
         for seed, clip in enumerate(clips)
