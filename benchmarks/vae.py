@@ -32,7 +32,10 @@ def run() -> Iterator[Result]:
         ours, theirs = partial(encoders.encode_video, pixels), partial(stock, pixels)
         expected = theirs()
         assert (ours() - expected).norm() < (0.03 if ON_GPU else 1e-4) * expected.norm()
-        name, (fast, slow) = f"VAE, 61 frames of {height}x{width}", seconds(ours, theirs, rounds=3 if ON_GPU or height < 384 else 1)
+        name, (fast, slow) = (
+            f"VAE, 61 frames of {height}x{width}",
+            seconds(ours, theirs, rounds=3 if ON_GPU or height < 384 else 1),
+        )
         yield Result(f"{name}: time", fast, slow, "s", target=1)
         yield Result(f"{name}: memory", memory := peak_megabytes(ours), peak_megabytes(theirs), "MB", target=None)
         shorter = peak_megabytes(partial(encoders.encode_video, pixels[:, :, :, :21]))

@@ -70,7 +70,9 @@ class EncodersMixin:
     def decode_video(self, latents: SceneLatents) -> Frames:
         def decode(view: Tensor) -> np.ndarray:
             whole = isinstance(self.vae, PatchCodec)
-            chunks = [self.vae.decode(view).sample] if whole else in_chunks(self.vae.decoder, view, _frames_at_once(view, 1))
+            chunks = (
+                [self.vae.decode(view).sample] if whole else in_chunks(self.vae.decoder, view, _frames_at_once(view, 1))
+            )
             return np.concatenate([to_frames(chunk[None])[0, 0] for chunk in chunks])
 
         views = (latents.flatten(0, 1) / self.vae.config.scaling_factor).to(self.vae.device, self.vae.dtype).split(1)

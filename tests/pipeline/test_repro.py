@@ -116,3 +116,14 @@ def test_own_video_is_captioned_and_trained_on_until_it_is_removed(workspace, tm
 @pytest.mark.slow
 def test_real_files_are_captioned_and_trained_on_until_they_are_removed(workspace, samples):
     check_sources_come_and_go(workspace, samples / "dashcam", samples / "kitti")
+
+
+@pytest.mark.slow
+def test_four_vehicles_are_trained_on_in_mixed_groups_generated_and_scored(workspace):
+    workspace.set("simulate={pairs: {vehicles: 4}, benchmark: {vehicles: 4}}", "model={reach: 8, rope_width: per_view}")
+    workspace.set("train.stage4.tasks=[{sources: [pairs], vehicles: 2}, {sources: [pairs], vehicles: 4}]")
+    workspace.repro()
+    assert {len(clip.meta.vehicles) for clip in read_clips(workspace.root / "outputs/generated/codrive")} == {4}
+    scores = pq.read_table(workspace.root / "outputs/scores/cases.parquet").to_pylist()
+    assert {(len(case["ade"]), len(case["cd"])) for case in scores if case["method"] == "codrive"} == {(4, 1)}
+    assert sum(workspace.json("outputs/scores/summary.json")["gates"]["synthetic"].values()) == 2 * 12 * 3 * 9
