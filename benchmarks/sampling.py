@@ -23,9 +23,9 @@ from codrive.pipeline.evaluate.methods import Method
 from codrive.pipeline.latents import clip_cameras
 from codrive.pipeline.loading import load_pipeline
 
-# The fast one was chosen on training clips, as the nearest to the plain one's latents.
+# The fast one was chosen on other cases than those below.
 SAMPLERS = {
-    "fast": {"steps": 15, "solver": "multistep", "guidance": 6, "guide_every": 3, "shift": 1.4},
+    "fast": {"steps": 17, "solver": "multistep", "guidance": 6, "guide_every": 6, "shift": 2.3},
     "plain": {"steps": 50, "solver": "euler", "guidance": 6, "guide_every": 1, "shift": 3},
 }
 HIGHER_IS_BETTER = ("hit", "psnr")
@@ -46,7 +46,7 @@ def run() -> Iterator[Result]:
     shell(workspace, "dvc", "repro", "export", "perception")
     os.chdir(workspace)
     with ProcessPoolExecutor(1, get_context("spawn")) as process:  # Mesa and Triton crash in one process
-        clips = process.submit(filmed, params, cases("sampling", range(48), truth_every=0)).result()
+        clips = process.submit(filmed, params, cases("held_out", range(48), truth_every=0)).result()
         longer = process.submit(
             filmed, quick_with("clips.frames=41"), cases("longer", range(1), truth_every=0)
         ).result()
