@@ -39,9 +39,7 @@ class CameraTransforms:
     query: Float[Tensor, "image block block"]
     key: Float[Tensor, "image block block"]
     output: Float[Tensor, "image block block"]
-    neighbours: tuple[tuple[int, ...], ...] | None = (
-        None  # the rigs that each rig attends to, if not all of its scene's
-    )
+    neighbours: tuple[tuple[int, ...], ...] | None = None  # that each rig attends to; None is its whole scene
 
     @staticmethod
     def apply(features: Float[Tensor, "rig token head channel"], matrices: Tensor) -> Tensor:
