@@ -16,14 +16,14 @@ import httpx
 import numpy as np
 
 from benchmarks.drives import flight, quick_with
-from benchmarks.measure import DEVICE, Result, race
+from benchmarks.measure import ON_GPU, Result, race
 from benchmarks.vllm_cpu import ARGUMENTS, ENVIRONMENT
 from codrive.pipeline.caption.server import Server, client_for
 from codrive.pipeline.caption.stage import caption_clips
 from codrive.pipeline.clips.format import Clip, Meta
 from codrive.pipeline.clips.shards import read_manifest, write_shard
 
-SCALE, REQUESTS = (64, 32) if DEVICE.type == "cuda" else (1, 2)
+SCALE, REQUESTS = (64, 32) if ON_GPU else (1, 2)
 
 
 def compare(url: str, count: int, frames: int, folder: Path) -> Iterator[Result]:
@@ -53,7 +53,7 @@ def run() -> Iterator[Result]:
     if "CODRIVE_VLLM" not in os.environ:
         print("captioning: not run, because CODRIVE_VLLM names no environment with vLLM")
         return
-    os.environ.update({} if DEVICE.type == "cuda" else ENVIRONMENT)
+    os.environ.update({} if ON_GPU else ENVIRONMENT)
     arguments = [*ARGUMENTS, "--no-enable-prefix-caching", "--mm-processor-cache-gb", "0"]
     params = quick_with(
         f"runtime.vllm={json.dumps({'environment': os.environ['CODRIVE_VLLM'], 'arguments': arguments})}"

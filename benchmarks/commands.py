@@ -36,9 +36,9 @@ def idle_repro(workspace: Path, name: str) -> Result:
 
 def run() -> Iterator[Result]:
     smoke = new_workspace("smoke", "smoke", "runtime.workers=0")
-    for command, limit in (("--help", 0.5), ("parameters", None), ("estimate", None), ("clean", None)):
+    for command, target in (("--help", 1), ("parameters", None), ("estimate", None), ("clean", None)):
         (taken,) = seconds(partial(shell, smoke, "codrive", command))
-        yield Result(f"codrive {command}, against half a second", taken, 0.5, "s", target=limit and 1)
+        yield Result(f"codrive {command}, against half a second", taken, 0.5, "s", target)
     (start_up,) = seconds(partial(shell, smoke, "dvc", "repro"), rounds=1)
     yield idle_repro(smoke, "`smoke`")
     fill_with_clips(smoke)

@@ -16,6 +16,7 @@ import psutil
 import torch
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+ON_GPU = DEVICE.type == "cuda"
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Result:
 
 def hardware() -> str:
     cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[:1]
-    gpu = [torch.cuda.get_device_name()] if DEVICE.type == "cuda" else []
+    gpu = [torch.cuda.get_device_name()] if ON_GPU else []
     return ", ".join([*cpu, f"{len(os.sched_getaffinity(0))} cores", *gpu])
 
 
@@ -54,7 +55,7 @@ def seconds(*rivals: Callable[[], object], rounds: int = 5) -> list[float]:
         for rival, own in zip(rivals, times, strict=True):
             started = time.perf_counter()
             rival()
-            if DEVICE.type == "cuda":
+            if ON_GPU:
                 torch.cuda.synchronize()
             own.append(time.perf_counter() - started)
     return [statistics.median(own) for own in times]
@@ -101,7 +102,7 @@ def race(
 
 def peak_megabytes(work: Callable[[], object]) -> float:
     """The most tensor memory that `work` holds at once, beyond what was held before."""
-    if DEVICE.type == "cuda":
+    if ON_GPU:
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         work()

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from benchmarks.inputs import stock_inputs
 from benchmarks.literal import LiteralAttention
-from benchmarks.measure import DEVICE, Result, peak_megabytes, seconds
+from benchmarks.measure import DEVICE, ON_GPU, Result, peak_megabytes, seconds
 from codrive.models import Cameras, CoDriveTransformer
 from codrive.models.cameras import invert_rigid, rebase
 from codrive.pipeline.costs import Dimensions
@@ -26,7 +26,6 @@ from codrive.pipeline.train.meter import matrix_rate
 from codrive.pipeline.train.model import empty_model
 from codrive.pipeline.train.optimizers import Updater
 
-ON_GPU = DEVICE.type == "cuda"
 Case = tuple[str, Task, Shape, bool]
 
 

@@ -10,10 +10,8 @@ import torch
 from diffusers import AutoencoderKLHunyuanVideo15
 from torch import Tensor
 
-from benchmarks.measure import DEVICE, Result, peak_megabytes, seconds
+from benchmarks.measure import DEVICE, ON_GPU, Result, peak_megabytes, seconds
 from codrive.models.encoders import EncodersMixin
-
-ON_GPU = DEVICE.type == "cuda"
 
 
 @torch.no_grad()
