@@ -62,7 +62,7 @@ stages:
       - .codrive/fingerprints/fit
       - data/clips/simulated/pairs/manifest.parquet
       - data/clips/simulated/stand_in/manifest.parquet
-    params: [encoders, model.pretrained, model.reprojection]
+    params: [encoders, model.pretrained, model.reprojection, model.boxes]
     outs: [outputs/encoders]
 
   encode_simulated:
@@ -122,9 +122,16 @@ stages:
       params: [train.recipe, "train.${key}"]
       outs: ["outputs/stages/${key}", "outputs/logs/${key}"]
 
+  painter:
+    cmd: codrive stage painter
+    meta: {resource: models}
+    deps: [.codrive/fingerprints/painter, outputs/encoders, outputs/stages/stage5, data/selections/stage5.parquet]
+    params: [painter, sampler, model.reprojection, train.recipe.seed, clips.frames, clips.height, clips.width]
+    outs: [outputs/painter]
+
   export:
     cmd: codrive stage export
-    deps: [.codrive/fingerprints/export, outputs/encoders, outputs/stages/stage5]
+    deps: [.codrive/fingerprints/export, outputs/encoders, outputs/stages/stage5, outputs/painter]
     params: [sampler, clips.frames, clips.height, clips.width]
     outs: [outputs/model]
 

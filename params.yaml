@@ -119,11 +119,14 @@ model:
   global_every: 2
   geometry: shared # the camera branch's frame: shared, per_vehicle or none
   translation_scale: 10 # metres per unit in the camera branch
+  camera_every: 1 # not in the paper: only every nth block has the camera branch
+  camera_pool: 1 # not in the paper: its keys are means of squares of this many tokens a side
   rope_width: wide # wide or per_view
   reach: # not in the paper: vehicles attend only to those that see the same ground within this many metres
   # Not in the paper: also condition on all first frames, reprojected into each commanded camera.
   # Turn it off to ablate attention or geometry, since it carries both cameras and the other vehicle's frames.
   reprojection: true
+  boxes: true # not in the paper: the reprojection shows the other vehicles, as boxes that move with their cameras
 
 train:
   recipe:
@@ -182,8 +185,13 @@ sampler: # saved with the model as its defaults
   solver: euler # multistep is of second order at the same cost, and so needs fewer steps
   guidance: 1 # 1 is off
   guide_every: 1 # steps between passes with the empty prompt; those between reuse its effect
-  detail: true # not in the paper: add back what the codec loses of the reprojection
   shift: 3
+
+painter: # not in the paper: a small network that finishes the decoded video from the reprojection, if that is on
+  steps: 1200 # 0 is none
+  channels: 32
+  clips: 120 # of stage 5's, for which videos are sampled to fit it on
+  perceptual: timm/resnet18.a1_in1k # a ResNet-18 whose features its loss compares, by hub name or folder; or none
 
 generate:
   seed: 0
@@ -205,11 +213,17 @@ evaluate:
   video_features: {kind: dinov2, model: facebook/dinov2-small} # i3d gives FVD; dinov2 gives FDD
   image_features: # inception gives FID; dinov2 gives FDD_image
 
-ablations: # for `codrive ablate NAME`: each variant's overrides. The others are compared with the first
-  paper:
-    full: [model.reprojection=false]
+ablations: # for `codrive ablate`: each set is a table, and its variants are compared with the first
+  components: # table 2
+    paper: [model.reprojection=false]
     all_local: [model.reprojection=false, model.attention=local]
     all_global: [model.reprojection=false, model.attention=global]
     frame_per_vehicle: [model.reprojection=false, model.geometry=per_vehicle]
     no_geometry: [model.reprojection=false, model.geometry=none]
-    no_mixed_tuning: [model.reprojection=false, train.stage5.steps=0]
+  mixing: # table 3, with the second visual style in the place of real cases
+    mixed: [model.reprojection=false, simulate.benchmark.style=old_town]
+    no_mixed_tuning: [model.reprojection=false, simulate.benchmark.style=old_town, train.stage5.steps=0]
+    simulation_only:
+      - model.reprojection=false
+      - simulate.benchmark.style=old_town
+      - "train.stage5.tasks=[{sources: [pairs], vehicles: 2}]"

@@ -19,14 +19,16 @@ def serve(port: int = 4200) -> None:
 
 @app.command()
 def ablate(
-    name: Annotated[str, typer.Argument(help="A set under `ablations`.")] = "paper", overrides: Overrides = None
+    names: Annotated[list[str] | None, typer.Argument(help="Sets under `ablations`; by default all.")] = None,
+    overrides: Overrides = None,
 ) -> None:
-    """Train and score a set of variants, sharing their common stages, and write tables 2 and 3."""
-    from codrive.flows.ablations import TABLES, run_ablations
+    """Train and score sets of variants, sharing their common stages, and write a table for each set."""
+    from codrive.flows.ablation_tables import TABLES
+    from codrive.flows.ablations import run_ablations
     from codrive.flows.graph import dvc
 
     run_ablations(
-        name,
+        names or [],
         overrides or [],
         lambda variant, scratch: dvc(["repro", "evaluate"], lambda line: print(f"[{variant}] {line}"), scratch),
     )

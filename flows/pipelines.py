@@ -15,7 +15,8 @@ from prefect.artifacts import create_image_artifact, create_markdown_artifact, c
 from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectFuture, wait
 
-from codrive.flows.ablations import TABLES, run_ablations
+from codrive.flows.ablation_tables import TABLES
+from codrive.flows.ablations import run_ablations
 from codrive.flows.graph import Stage, dvc, stages_for
 from codrive.pipeline import layout
 from codrive.pipeline.errors import UserError
@@ -96,14 +97,14 @@ def evaluation(target: str = "report", overrides: list[str] | None = None) -> No
 
 
 @flow
-def ablations(target: str = "paper", overrides: list[str] | None = None) -> None:
-    """A named set of variants from params.yaml. Overrides apply to every variant, and params.yaml stays as it is."""
+def ablations(target: str = "", overrides: list[str] | None = None) -> None:
+    """A set of variants from params.yaml, or all sets. Overrides apply to every variant, and are not written."""
 
     @task(task_run_name="{name}", retries=2, retry_condition_fn=_worth_retrying, cache_policy=NO_CACHE)
     def run_variant(name: str, workspace: Path) -> None:
         dvc(["repro", "evaluate"], get_run_logger().info, workspace)
 
-    run_ablations(target, overrides or [], run_variant)
+    run_ablations([target] if target else [], overrides or [], run_variant)
     create_markdown_artifact(TABLES.read_text(), key="ablations")
 
 

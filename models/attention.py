@@ -27,6 +27,8 @@ class AttentionPlan:
     rigs_together: int  # 1 in local blocks, the number of vehicles in global ones
     condition_lengths: tuple[int, ...]  # real condition tokens of each rig; they come first
     cameras: CameraTransforms | None
+    image: tuple[int, int] = (1, 1)  # tokens in a view's height and width
+    camera_pool: int = 1  # 0 in a block without the camera branch
 
 
 class CoDriveAttention:
@@ -67,7 +69,8 @@ class CoDriveAttention:
 
         joint = attend(torch.cat([_rotate(query, turns), text_query], 1), _rotate(key, turns), value)
         branches = [joint[:, : query.shape[1]]]
-        if (cameras := plan.cameras) is not None:
+        if (cameras := plan.cameras) is not None and plan.camera_pool:
+            key, value = _pooled(key, plan), _pooled(value, plan)
             seen = attend(
                 cameras.apply(query, cameras.query), cameras.apply(key, cameras.key), cameras.apply(value, cameras.key)
             )
@@ -81,6 +84,15 @@ def _heads(tokens: Tensor, heads: int, *projections: torch.nn.Module) -> list[He
 
 def _normalise(features: Heads, norm: RMSNorm) -> Heads:
     return F.rms_norm(features, features.shape[-1:], norm.weight.to(features.dtype), norm.eps).to(features.dtype)
+
+
+def _pooled(features: Heads, plan: AttentionPlan) -> Heads:
+    """The mean of each square of tokens. They share a camera, so it may come before the camera's transform."""
+    if plan.camera_pool == 1:
+        return features
+    images = features.reshape(-1, *plan.image, features[0, 0].numel()).permute(0, 3, 1, 2)
+    means = F.avg_pool2d(images, plan.camera_pool, ceil_mode=True).permute(0, 2, 3, 1)
+    return means.reshape(len(features), -1, *features.shape[2:])
 
 
 def _rotate(features: Heads, turns: Complex[Tensor, "rig video 1 pair"]) -> Heads:

@@ -47,6 +47,8 @@ class EncodersMixin:
     image_encoder: Any
     feature_extractor: Any
     depth: Any
+    painter: Any
+    config: Any
 
     @property
     def time_stride(self) -> int:
@@ -107,7 +109,8 @@ class EncodersMixin:
             return None
         images = first_frames[:, :, :, 0].to(self.depth.device)
         depth = self.depth(images.flatten(0, 1).to(self.depth.dtype), cameras.intrinsics[0].flatten(0, 1))
-        return reproject(images, depth.float().unflatten(0, images.shape[:2]), cameras)
+        depth = depth.float().unflatten(0, images.shape[:2])
+        return reproject(images, depth, cameras, self.config["boxes"], guided=self.painter is not None)
 
     def encode_reprojection(self, reprojection: Reprojection) -> SceneLatents:
         latents = self.encode_video(reprojection.video)

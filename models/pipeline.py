@@ -1,33 +1,45 @@
 """Generation: first frames, cameras and a prompt in, a video for every camera out."""
 
 import math
+from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from diffusers import DiffusionPipeline, FlowMatchEulerDiscreteScheduler, ModelMixin
 from diffusers.utils.torch_utils import randn_tensor
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 from transformers import BaseImageProcessor, PreTrainedModel, PreTrainedTokenizerBase
 
 from codrive.models.cameras import Cameras
 from codrive.models.depth import DepthNet
-from codrive.models.encoders import EncodersMixin, Frames, to_frames, to_pixels
+from codrive.models.encoders import EncodersMixin, Frames, Pixels, to_frames, to_pixels
 from codrive.models.flow import Conditions, Latents, velocity
+from codrive.models.painter import Painter
 from codrive.models.reprojection import MASKS, Reprojection
 from codrive.models.transformer import CoDriveTransformer
 
+PAINTED_PIXELS = 1 << 17  # at once
 BACKBONE_ONLY = ("text_encoder_2", "tokenizer_2", "image_encoder", "feature_extractor")
 SHARED = ("vae", "text_encoder", "tokenizer", "scheduler", *BACKBONE_ONLY)  # with diffusers' pipeline
 
 
+@dataclass(frozen=True)
+class Draft:
+    """One scene's sampled latents, and what they were made from."""
+
+    latents: Latents
+    conditions: Conditions
+    reprojection: Reprojection | None
+
+
 class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
-    """`frames`, `height` and `width` are the trained size. The other settings are the sampler's."""
+    """`frames`, `height` and `width` are the trained size. `boxes` is for the reprojection, the rest for sampling."""
 
     # Before training there are only the encoders.
-    _optional_components = ["depth", "transformer", *BACKBONE_ONLY]  # noqa: RUF012
+    _optional_components = ["depth", "painter", "transformer", *BACKBONE_ONLY]  # noqa: RUF012
 
     def __init__(
         self,
@@ -37,6 +49,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         scheduler: FlowMatchEulerDiscreteScheduler,
         transformer: CoDriveTransformer | None = None,
         depth: DepthNet | None = None,
+        painter: Painter | None = None,
         text_encoder_2: PreTrainedModel | None = None,
         tokenizer_2: PreTrainedTokenizerBase | None = None,
         image_encoder: PreTrainedModel | None = None,
@@ -45,7 +58,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         solver: str = "euler",
         guidance: float = 6.0,
         guide_every: int = 1,
-        detail: bool = False,
+        boxes: bool = True,
         frames: int = 61,
         height: int = 384,
         width: int = 640,
@@ -60,12 +73,13 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
             scheduler=scheduler,
             transformer=transformer,
             depth=depth,
+            painter=painter,
             text_encoder_2=text_encoder_2,
             tokenizer_2=tokenizer_2,
             image_encoder=image_encoder,
             feature_extractor=feature_extractor,
         )
-        self.register_to_config(steps=steps, solver=solver, guidance=guidance, guide_every=guide_every, detail=detail)
+        self.register_to_config(steps=steps, solver=solver, guidance=guidance, guide_every=guide_every, boxes=boxes)
         self.register_to_config(frames=frames, height=height, width=width)
 
     @classmethod
@@ -100,13 +114,24 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
             chunk = replace(cameras, world_from_camera=poses[:, times])
             self.check_inputs(images, chunk)
             first = to_pixels(images[:, :, None], self.device)
-            reprojection = self.reproject(first, chunk)
-            conditions = self.conditions(first, chunk, prompt, reprojection)
-            latents = self.sample(conditions, latent_frames, steps, guidance, generator)
-            video = self.video_of(latents, conditions, reprojection)
+            video = self.video_of(self.draft(first, chunk, prompt, steps, guidance, generator))
             parts.append(video[:, :, bool(parts) : count])
             images = video[:, :, count - 1]
         return np.concatenate(parts, axis=2)
+
+    def draft(
+        self,
+        first_frames: Pixels,
+        cameras: Cameras,
+        prompt: str,
+        steps: int | None = None,
+        guidance: float | None = None,
+        generator: torch.Generator | None = None,
+    ) -> Draft:
+        reprojection = self.reproject(first_frames, cameras)
+        conditions = self.conditions(first_frames, cameras, prompt, reprojection)
+        latent_frames = (cameras.world_from_camera.shape[1] - 1) // self.time_stride + 1
+        return Draft(self.sample(conditions, latent_frames, steps, guidance, generator), conditions, reprojection)
 
     @torch.no_grad()
     def sample(
@@ -141,13 +166,26 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
             latents, before = self.scheduler.step(slope, timestep, latents, return_dict=False)[0], direction
         return cast(torch.Tensor, latents)
 
-    def video_of(self, latents: Latents, conditions: Conditions, reprojection: Reprojection | None) -> Frames:
-        """With `detail`, what the codec loses of the reprojection is added back."""
-        video = self.decode_video(latents[0])
-        if not (self.config["detail"] and reprojection and conditions.reprojected is not None):
-            return video
-        coded = self.decode_video(conditions.reprojected[0, :, :, :-MASKS])
-        return np.asarray((video.astype(np.int16) + to_frames(reprojection.video) - coded).clip(0, 255), np.uint8)
+    @torch.no_grad()
+    def video_of(self, draft: Draft) -> Frames:
+        latents, reprojection = draft.latents, draft.reprojection
+        if self.painter is None or reprojection is None:
+            return self.decode_video(latents[0])
+        views = []
+        for layers in self.painter_inputs(draft):
+            frames = max(PAINTED_PIXELS // layers[0, 0].numel(), 1)
+            views.append(torch.cat([self.painter(part) for part in layers.split(frames)]).transpose(0, 1))
+        painted = torch.stack(views).unflatten(0, latents.shape[1:3])
+        return to_frames(torch.cat([reprojection.video[:, :, :, :1], painted], dim=3))
+
+    def painter_inputs(self, draft: Draft) -> Iterator[Float[torch.Tensor, "time layer height width"]]:
+        """For each camera in turn, from frame 1 on."""
+        latents, reprojection = draft.latents, draft.reprojection
+        assert reprojection and draft.conditions.reprojected is not None  # noqa: PT018
+        coded = draft.conditions.reprojected[0, :, :, :-MASKS]
+        decoded = [to_pixels(self.decode_video(each), reprojection.video.device) for each in (latents[0], coded)]
+        for camera in np.ndindex(*coded.shape[:2]):
+            yield torch.cat([part[camera][:, 1:] for part in (*decoded, *vars(reprojection).values())]).transpose(0, 1)
 
     def check_inputs(self, first_frames: np.ndarray, cameras: Cameras) -> None:
         if first_frames.ndim != 5 or first_frames.shape[-1] != 3 or first_frames.dtype != np.uint8:

@@ -27,14 +27,23 @@ COARSE = 2  # depth is carried over at this fraction of the size, where the poin
 class Reprojection:
     video: Float[Tensor, "vehicle view 3 time height width"]
     masks: Float[Tensor, "vehicle view 2 time height width"]  # how well a first frame saw the pixel; is it a vehicle
+    # Where the pixel's surface is and the direction it is seen in: on a vehicle in that vehicle's frame, elsewhere
+    # in the world's, with the road at height 0. Then the vehicle's paint, and the log of the depth.
+    guides: Float[Tensor, "vehicle view guide time height width"]
 
 
 def reproject(
     first_frames: Float[Tensor, "vehicle view 3 height width"],
     depth: Float[Tensor, "vehicle view height width"],
     cameras: Cameras,
+    boxes: bool = True,
+    guided: bool = False,
 ) -> Reprojection:
-    """`cameras` is one scene with a pose for every video frame, in a world whose z is up."""
+    """`cameras` is one scene with a pose for every video frame, in a world whose z is up.
+
+    Without `boxes`, the vehicles are taken out of the first frames and not drawn again. Without `guided`, the
+    guides have no channels.
+    """
     vehicles, views, _, height, width = first_frames.shape
     poses = cameras.world_from_camera[0].clone()
     poses[..., :3, 3] -= cameras.world_from_camera[0, 0, 0, 0, :3, 3]
@@ -52,6 +61,10 @@ def reproject(
     sparse = (..., slice(None, None, COARSE), slice(None, None, COARSE))
     cloud = points[sparse].movedim(1, 0)[:, on_car[sparse] == 0]
     camera_height = (poses[0, :, 2, 3, None, None] - points[:, 2, -height // 6 :]).median().clamp(min=NEAREST)
+    paints = _paints(
+        first_frames.flatten(0, 1), *_hit_boxes(poses[0], rays, world_from_car[0], owner, 0.0), depth, vehicles
+    )
+    on_road = F.pad(-camera_height[None], (2, 0))
     sources = torch.cat([first_frames.flatten(0, 1), depth.log()[:, None], on_car[:, None]], dim=1)
 
     frames = []
@@ -62,11 +75,18 @@ def reproject(
         road_depth = (camera_height / descent.clamp(min=1e-6)).clamp(max=FARTHEST)
         street_depth = torch.where(descent * street_depth > 0.75 * camera_height, road_depth, street_depth)
         box_depth, car = _hit_boxes(pose, rays, cars, owner, 0.0)
-        is_car = box_depth < 1.5 * street_depth
+        is_car = (box_depth < 1.5 * street_depth) & boxes
         distance = torch.where(is_car, box_depth, street_depth)
         spots = _transform(pose, rays * distance[:, None]).mT
-        start_from_now = world_from_car[0] @ invert_rigid(cars)
-        spots[is_car] = _transform(start_from_now[car[is_car]], spots[is_car][..., None])[..., 0]
+        car_from_world = invert_rigid(cars)[car[is_car]]
+        on_box = _transform(car_from_world, spots[is_car][..., None])
+        guides = spots[..., :0]
+        if guided:
+            places, directions = spots - on_road, F.normalize(spots - pose[:, None, :3, 3], dim=-1)
+            places[is_car] = on_box[..., 0]
+            directions[is_car] = (car_from_world[:, :3, :3] @ directions[is_car][..., None])[..., 0]
+            guides = torch.cat([places, directions, paints[car] * is_car[..., None], distance.log()[..., None]], dim=-1)
+        spots[is_car] = _transform(world_from_car[0, car[is_car]], on_box)[..., 0]
         colour, seen = _fetch(
             sources,
             image_from_world[0],
@@ -75,10 +95,10 @@ def reproject(
             owner,
             distance.flatten(),
         )
-        frames.append(torch.cat([colour, seen[None], is_car.flatten()[None].to(colour)]))
+        frames.append(torch.cat([colour, seen[None], is_car.flatten()[None].to(colour), guides.flatten(0, 1).T]))
     result = rearrange(frames, "t c (n m h w) -> n m c t h w", n=vehicles, m=views, h=height)
     result[:, :, :3, 0], result[:, :, 3, 0] = first_frames, 1
-    return Reprojection(result[:, :, :3], result[:, :, 3:])
+    return Reprojection(*result.tensor_split([3, 3 + MASKS], dim=2))
 
 
 def _transform(a_from_b: Float[Tensor, "*shape row 4"], points: Float[Tensor, "*shape 3 point"]) -> Tensor:
@@ -109,6 +129,17 @@ def _hit_boxes(
     others = torch.arange(len(world_from_car), device=owner.device)[:, None] != owner
     nearest = torch.where((enter < leave) & (enter > 0) & others[..., None], enter, torch.inf).min(dim=0)
     return nearest.values, nearest.indices
+
+
+def _paints(
+    images: Float[Tensor, "camera 3 height width"], box_depth: Tensor, car: Tensor, depth: Tensor, vehicles: int
+) -> Float[Tensor, "vehicle 3"]:
+    """Each vehicle's colour in the first frames, or grey if none shows it. Paint is more vivid than glass or road."""
+    colours = images.movedim(1, -1).flatten(0, 2)
+    vivid = (colours.amax(dim=1) - colours.amin(dim=1) + 0.05) ** 3
+    shown = (box_depth.flatten() < 1.5 * depth.flatten()) * vivid
+    weights = (car.flatten() == torch.arange(vehicles, device=car.device)[:, None]) * shown
+    return weights @ colours / weights.sum(dim=1, keepdim=True).clamp(min=1e-6)
 
 
 def _splat_depth(

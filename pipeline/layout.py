@@ -16,6 +16,7 @@ EMPTY_PROMPT = ENCODERS / "empty_prompt.safetensors"
 BACKBONE = ENCODERS / "backbone"  # the pretrained transformer
 CHECKPOINTS = Path("outputs/stages")
 LOGS = Path("outputs/logs")
+PAINTER = Path("outputs/painter")
 MODEL = Path("outputs/model")
 GENERATED = Path("outputs/generated")
 BASELINES = Path("outputs/baselines")

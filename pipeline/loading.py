@@ -19,7 +19,11 @@ def load_pipeline(folder: Path, device: str) -> "CoDrivePipeline":
 
     with loading(str(folder)):
         large = device.startswith("cuda") and (folder / "image_encoder").exists()  # the backbone runs in bf16
-        dtype = {"default": torch.bfloat16 if large else torch.float32, "depth": torch.float32}
+        dtype = {
+            "default": torch.bfloat16 if large else torch.float32,
+            "depth": torch.float32,
+            "painter": torch.float32,
+        }
         pipeline: CoDrivePipeline = CoDrivePipeline.from_pretrained(folder, dtype=dtype, use_safetensors=True).to(
             device
         )

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from codrive.pipeline import layout
-from codrive.pipeline.export.stage import export_model
+from codrive.pipeline.exporting import export_model
 from codrive.pipeline.files import require_empty
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.train.ledger import Ledger

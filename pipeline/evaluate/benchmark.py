@@ -63,7 +63,7 @@ def evaluate(clips: Path, generated: Sequence[Method], params: Params, out: Path
         scores, case = json.loads((folders[name] / "scores.json").read_text()), cases[job.row["id"]]
         labels = {key: case[key] for key in ("case", "scene", "split", "interaction", "weather")}
         observed = {metric: scores["observations"].get(metric, []) for metric in (*METRICS, "blurred_psnr")}
-        records.append(labels | {"method": job.method} | observed)
+        records.append(labels | {"method": job.method} | observed | {"le_at": scores["le_at"]})
         counts.setdefault(job.method, Counter()).update(scores["counts"])
         counts.setdefault(f"{job.method} {case['split']}", Counter()).update(scores["counts"])
         drawings[name] = {"paths": scores["paths"], "boxes": scores["boxes"]}

@@ -101,14 +101,14 @@ def overlaps(boxes: Float[np.ndarray, "found xyxy"], box: Float[np.ndarray, " xy
 
 def localisation_errors(
     target: Expected, video: Sequence[Detections], observer: Float[np.ndarray, "time 4 4"], intrinsics: np.ndarray
-) -> list[float]:
+) -> dict[int, float]:
     """Equations 39 and 40, for each frame with a hit."""
-    errors = []
+    errors = {}
     for time in target.window:
         found = video[time]
         overlap = overlaps(found.boxes, target.boxes[time]) * (found.scores >= PROTOCOL.confident)
         if overlap.max(initial=0) > PROTOCOL.hit_overlap:
             best = [overlap.argmax()]
             place = lift(middle(found.boxes[best]), found.depths[best], intrinsics, observer[time])
-            errors.append(float(np.linalg.norm(place - target.centres[time])))
+            errors[time] = float(np.linalg.norm(place - target.centres[time]))
     return errors

@@ -42,13 +42,19 @@ def sift_matches(video: Video, static: Bool[np.ndarray, "time height width"]) ->
         yield Matches(pairs[:, 0], pairs[:, 1], tolerance=8.0)
 
 
+def _enlarged(grey: np.ndarray, zoom: int) -> np.ndarray:
+    """The steps in a slanted marking look like corners and stand still as the road moves, so they are blurred away."""
+    if zoom == 1:
+        return grey
+    return cv2.GaussianBlur(
+        cv2.resize(grey, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC), (0, 0), 0.85 * zoom
+    )
+
+
 def flow_matches(video: Video, static: Bool[np.ndarray, "time height width"]) -> Iterator[Matches]:
     """Corners followed by Lucas-Kanade and back again. It still works at 48x80, where SIFT finds almost nothing."""
     zoom = max(1, FLOW_HEIGHT // video.shape[1])
-    greys = (
-        cv2.resize(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
-        for frame in video
-    )
+    greys = (_enlarged(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), zoom) for frame in video)
     for (earlier, later), mask in zip(pairwise(greys), static, strict=False):
         large = len(earlier) > 2 * FLOW_HEIGHT
         allowed = mask.astype(np.uint8).repeat(zoom, axis=0).repeat(zoom, axis=1)

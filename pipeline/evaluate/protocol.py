@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Protocol:
-    version: int = 1
+    version: int = 2
     farthest: float = 35.0  # d_max, in metres
     depth_cap: float = 80.0  # the sky, and all beyond, is put here
     grid_width: int = 160  # CD and RE use every nth pixel, so that at most this many remain in a row

@@ -35,6 +35,7 @@ class CaseScores:
 
     observations: dict[str, list[float]] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)  # table 5's gates, and odometry's steps
+    le_at: list[str] = field(default_factory=list)  # which observation each LE belongs to
     paths: list[dict[str, Any]] = field(default_factory=list)
     boxes: list[dict[str, Any]] = field(default_factory=list)
 
@@ -104,7 +105,9 @@ def score_instances(
                 continue
             found = with_depths(track_vehicles(tracker, video, percept.boxes), percept.depth)
             hits.append(instances.soft_hit(target, found))
-            errors += instances.localisation_errors(target, found, cameras, intrinsics)
+            for time, error in instances.localisation_errors(target, found, cameras, intrinsics).items():
+                errors.append(error)
+                scores.le_at.append(f"{observer} {view} {other} {time}")
             for time in target.window:
                 drawn = {
                     "expected": target.boxes[time].round(1).tolist(),

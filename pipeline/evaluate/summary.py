@@ -1,5 +1,6 @@
 """From each case's observations to the tables: values, intervals, coverage and reasons."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -43,6 +44,23 @@ def _draws(scenes: Sequence[str], resamples: int) -> np.ndarray:
 def _interval(values: np.ndarray) -> list[float] | None:
     values = values[~np.isnan(values)]
     return np.percentile(values, [2.5, 97.5]).round(4).tolist() if len(values) else None
+
+
+def over_common_hits(records: Sequence[Record], methods: tuple[str, str]) -> list[Record]:
+    """Two methods' records, with LE only where both have a hit. Else missing the hard ones would improve it."""
+    own = [record for record in records if record["method"] in methods]
+    hits = Counter((record["case"], place) for record in own for place in record["le_at"])
+    return [
+        {
+            **record,
+            "le": [
+                error
+                for error, place in zip(record["le"], record["le_at"], strict=True)
+                if hits[record["case"], place] == 2
+            ],
+        }
+        for record in own
+    ]
 
 
 def table(

@@ -63,6 +63,7 @@ def _fit_encoders(params: Params) -> None:
         depth = fit_network(examples_of(clips), settings.depth_channels, settings.depth_steps, False, device)
         depth.save_pretrained(layout.ENCODERS / "depth")
         pipeline.register_modules(depth=depth)
+        pipeline.register_to_config(boxes=params.model.boxes)
         pipeline.save_config(layout.ENCODERS)
     save_file({"text": pipeline.encode_text("").text.cpu()}, layout.EMPTY_PROMPT)
 

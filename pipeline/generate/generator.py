@@ -52,13 +52,11 @@ class Generator:
         except ValueError as error:
             raise UserError(f"{clip.id}: {error}") from error
         first = pixels[:, :, :, :1]
-        reprojection = pipeline.reproject(first, cameras)
-        conditions = pipeline.conditions(first, cameras, prompt, reprojection)
         generator = torch.Generator().manual_seed(seed_of(self.settings.seed, clip.id))
-        latents = pipeline.sample(conditions, (clip.meta.frames - 1) // pipeline.time_stride + 1, generator=generator)
-        videos = {"codrive": pipeline.video_of(latents, conditions, reprojection)} | (
-            {"reprojection": to_frames(reprojection.video)} if reprojection else {}
-        )
+        draft = pipeline.draft(first, cameras, prompt, generator=generator)
+        videos = {"codrive": pipeline.video_of(draft)}
+        if draft.reprojection:
+            videos["reprojection"] = to_frames(draft.reprojection.video)
         for method, video in videos.items():
             (folder / method).mkdir()
             write_shard(
@@ -66,7 +64,7 @@ class Generator:
             )
         if case.other:
             wrong = _exchanged(cameras, clip_cameras(read_clip(self.clips, case.other)))
-            choices = {"true": conditions} | {
+            choices = {"true": draft.conditions} | {
                 name: pipeline.conditions(first, other, prompt) for name, other in wrong.items()
             }
             (folder / "losses.json").write_text(json.dumps(self._losses(pixels, choices, case)))

@@ -8,7 +8,7 @@ from codrive.pipeline.params.base import Count, Group, Location, Natural, Positi
 from codrive.pipeline.params.data import KINDS, Cache, Caption, ClipSize, Encoders, Size, Source, Vllm
 from codrive.pipeline.params.evaluation import Baseline, Cases, Evaluate, Perception
 from codrive.pipeline.params.simulation import Carla, Simulate
-from codrive.pipeline.params.training import Generate, Model, Sampler, Train, Training
+from codrive.pipeline.params.training import Generate, Model, Painting, Sampler, Train, Training
 
 SIMULATED = ("pairs", "stand_in")
 BACKBONE_PATCH = 16  # pixels to a latent's side in HunyuanVideo-1.5
@@ -48,6 +48,7 @@ class Params(Group):
     model: Model
     train: Train
     sampler: Sampler
+    painter: Painting
     generate: Generate
     cases: Cases
     baselines: Annotated[dict[SourceName, Baseline], BeforeValidator(lambda baselines: baselines or {})]
@@ -71,6 +72,10 @@ class Params(Group):
                         f"train.{name} uses the source '{min(unknown)}', which is none of {', '.join(known)}"
                     )
         return self
+
+    @property
+    def has_painter(self) -> bool:
+        return self.model.reprojection and self.painter.steps > 0
 
     def check_trainable(self) -> None:
         """Rules that only bind the whole pipeline; `codrive ingest` may cut clips of any size."""

@@ -23,9 +23,12 @@ class Model(Group):
     global_every: Count
     geometry: Literal["shared", "per_vehicle", "none"]
     translation_scale: Positive
+    camera_every: Count
+    camera_pool: Count
     rope_width: Literal["wide", "per_view"]
     reach: Positive | None
     reprojection: bool
+    boxes: bool
 
 
 class Task(Group):
@@ -111,8 +114,14 @@ class Sampler(Group):
     solver: Literal["euler", "multistep"]
     guidance: NonNegative
     guide_every: Count
-    detail: bool
     shift: Positive
+
+
+class Painting(Group):
+    steps: Natural
+    channels: Count
+    clips: Count
+    perceptual: str | None
 
 
 class Generate(Group):

@@ -35,7 +35,7 @@ caption:
   max_tokens: 160
   max_failed_share: 0.02
 cache: {clips: posed, sizes: [{height: 192, width: 320}, {height: 384, width: 640}]}
-model: {pretrained: hunyuanvideo-community/HunyuanVideo-1.5-Diffusers-480p_i2v, translation_scale: 40, reprojection: false}
+model: {pretrained: hunyuanvideo-community/HunyuanVideo-1.5-Diffusers-480p_i2v, translation_scale: 40, reprojection: false, boxes: false}
 train:
   recipe: {warmup_steps: 200, validate_every: 500, validation_clips: 64}
   stage1:
@@ -80,7 +80,8 @@ train:
     final_learning_rate: 1.0e-5
     shapes: [{frames: 61, height: 384, width: 640}]
     tasks: [{sources: [pairs], vehicles: 2}, {sources: [real], min_views: 3}]
-sampler: {steps: 50, guidance: 6, detail: false, shift: 5}
+sampler: {steps: 50, guidance: 6, shift: 5}
+painter: {steps: 0}
 cases: {frames: 61, simulated: 100, real: 100, real_sources: [openmars]}
 evaluate:
   depth: {kind: unidepth, model: lpiccinelli/unidepth-v2-vitl14}

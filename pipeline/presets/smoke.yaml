@@ -18,4 +18,5 @@ train:
   stage3: {steps: 3}
   stage4: {steps: 3}
   stage5: {steps: 8}
+painter: {steps: 3, channels: 4, clips: 2}
 sampler: {steps: 2, guidance: 1.5}

@@ -1,13 +1,23 @@
 simulate:
-  pairs: {cases: 1440, towns: 60}
-  stand_in: {cases: 192, towns: 8}
+  seed: 2
+  pairs: {cases: 960, towns: 40}
+  stand_in: {cases: 144, towns: 6}
   benchmark: {cases: 60, towns: 10}
 cases: {simulated: 48}
+encoders: {fit_clips: 600}
+perception: {steps: 6000}
 model: {reprojection: false}
+painter: {steps: 2400, clips: 240}
 train:
-  stage1: {steps: 500}
-  stage2: {steps: 6000}
-  stage3: {steps: 2400}
-  stage4: {steps: 1500}
-  stage5: {steps: 500}
-generate: {loss_times: 4}
+  stage1: {steps: 200, tasks: [{sources: [pairs, stand_in, real], views: any}]}
+  stage2: {steps: 2600, tasks: [{sources: [pairs, stand_in, real], views: any}]}
+  stage3: {steps: 700, tasks: [{sources: [pairs, stand_in, real]}]}
+  stage4: {steps: 500}
+  stage5: {steps: 240}
+ablations: # with the depth network, the reprojecting and the painter, `extended` trains as long as `paper`
+  extended:
+    extended: &extended
+      - model.reprojection=true
+      - encoders.depth_steps=4000
+      - "train={stage1: {steps: 100}, stage2: {steps: 800}, stage3: {steps: 250}, stage4: {steps: 200}, stage5: {steps: 100}}"
+    paper: []

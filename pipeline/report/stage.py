@@ -39,7 +39,7 @@ def run(context: Context) -> None:
         metrics=json.loads(layout.METRICS.read_text()),
         summary=read_summary(layout.SCORES),
         model=json.loads((layout.MODEL / "transformer/config.json").read_text()),
-        sampler=json.loads((layout.MODEL / "model_index.json").read_text()),
+        pipeline=json.loads((layout.MODEL / "model_index.json").read_text()),
         stages={folder.name: json.loads((folder / "metrics.json").read_text()) for folder in logs},
         scenes=read_manifest(layout.BENCHMARK)["scene"].to_pylist(),
         cases=_cases(),

@@ -16,7 +16,7 @@ from codrive.pipeline import layout
 from codrive.pipeline.errors import UserError
 from codrive.pipeline.params.training import Backbone, Recipe
 from codrive.pipeline.seeds import seed_of
-from codrive.pipeline.train.sharding import own_part, whole
+from codrive.pipeline.tensors import own_part, whole
 from codrive.pipeline.weights import Weights, base_of, open_weights, read_config, write_denoiser
 
 ADAPTED = r"transformer_blocks\.\d+\.(attn\.(to_[qkv]|to_out\.0|add_[qkv]_proj|to_add_out)|ff\w*\.net\.(0\.proj|2))"

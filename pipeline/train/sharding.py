@@ -4,8 +4,6 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
-from torch.distributed.tensor import DTensor, distribute_tensor
 
 from codrive.pipeline.costs import shard_size
 from codrive.pipeline.params.training import Training
@@ -28,14 +26,3 @@ def distribute(model: Any, training: Training, device: torch.device, half: bool)
     policy = MixedPrecisionPolicy(torch.bfloat16 if half else None, torch.float32, cast_forward_inputs=False)
     for module in (*model.transformer_blocks, model):
         fully_shard(module, mesh=mesh, mp_policy=policy, reshard_after_forward=True)
-
-
-def whole(tensor: Tensor) -> Tensor:
-    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
-
-
-def own_part(tensor: Tensor, like: Tensor) -> Tensor:
-    """Of a tensor that every worker has whole, the part that it holds of `like`."""
-    if not isinstance(like, DTensor):
-        return tensor
-    return distribute_tensor(tensor.to(like.device, like.dtype), like.device_mesh, like.placements, src_data_rank=None)

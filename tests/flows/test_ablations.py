@@ -4,15 +4,19 @@ from pathlib import Path
 
 import pytest
 
+from codrive.flows.ablation_tables import SCORES, TABLES, Outcome, write_tables
+from codrive.pipeline.errors import UserError
+from codrive.pipeline.evaluate.summary import METRICS
 from codrive.pipeline.files import tree_hashes
 from codrive.pipeline.params.files import preset, validated, with_overrides
 from codrive.pipeline.select.stage import model_for
 
-AFTER = {"select", "export", "generate", "evaluate", "report"}
+AFTER = {"select", "painter", "export", "generate", "evaluate", "report"}
 EDITS = {
     "model.attention=local": [4, 5],
     "model.geometry=per_vehicle": [4, 5],
     "model.geometry=none": [2, 3, 4, 5],
+    "model.camera_pool=2": [2, 3, 4, 5],
 }
 
 
@@ -38,18 +42,48 @@ def test_each_ablation_reruns_exactly_its_stages_and_undoing_it_restores_them(wo
         assert tree_hashes(Path("outputs/model")) == model
 
 
+def outcome(params, extra):
+    cases = [
+        {"case": f"c{n}", "scene": f"c{n}", "method": method, "le_at": []}
+        | {metric: [] for metric in METRICS}
+        | {"ade": [n + error]}
+        for n in range(8)
+        for method, error in (("codrive", 1 + extra), ("recorded", 0))
+    ]
+    return Outcome(params, {"codrive": {"ade": 4.5 + extra}, "recorded": {"ade": 3.5, "fdd": extra > 1}}, cases)
+
+
+def test_each_set_is_a_table_with_paired_differences_and_a_stand_in_is_called_one(quick, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    second = validated(with_overrides(preset("quick"), ["simulate.benchmark.style=old_town"]), "test")
+    write_tables({"one": {"a": outcome(quick, 0), "b": outcome(quick, 0.25)}, "two": {"c": outcome(second, 2)}})
+    assert list(json.loads(SCORES.read_text())) == ["a", "b", "recorded", "c", "recorded_two"]
+    _, one, two = TABLES.read_text().split("## ")
+    assert re.search(r"\| b \| 4\.75 \[.*?\] \[Δ 0\.25, 0\.25\]", one)
+    assert ("stand-in" in one, "stand-in" in two) == (False, True)
+    with pytest.raises(UserError, match="different cases"):
+        write_tables({"one": {"a": outcome(quick, 0), "c": outcome(second, 0)}})
+
+
+def test_the_presets_variants_are_valid_and_the_paper_has_no_addition(paper):
+    for changes in (changes for variants in preset("study")["ablations"].values() for changes in variants.values()):
+        validated(with_overrides(preset("study"), changes), "test", for_training=True)
+    assert not any([paper.model.reprojection, paper.model.boxes, paper.model.reach, paper.painter.steps])
+
+
 @pytest.mark.slow
-def test_one_command_shares_stages_and_writes_both_tables(workspace):
-    workspace.set("ablations.few={full: [], local: [model.attention=local], unmixed: [train.stage5.steps=0]}")
+def test_one_command_shares_stages_and_writes_every_table(workspace):
+    workspace.set("ablations={}", "ablations.few={full: [], local: [model.attention=local]}")
+    workspace.set("ablations.mixing={mixed: [], unmixed: [train.stage5.steps=0]}")
     before = Path("params.yaml").read_text(), tree_hashes(Path("outputs"))
-    output = workspace.run("codrive", "ablate", "few")
+    output = workspace.run("codrive", "ablate")
     trained = re.findall(r"\[(\w+)\] Running stage 'train@stage(\d)'", output)
     assert trained == [("local", "4"), ("local", "5"), ("unmixed", "5")]
     assert (Path("params.yaml").read_text(), tree_hashes(Path("outputs"))) == before
-    scores = json.loads(Path("reports/ablation.json").read_text())
-    assert list(scores) == ["full", "local", "unmixed", "recorded"]
+    scores = json.loads(SCORES.read_text())
+    assert list(scores) == ["full", "local", "reprojection", "frozen", "recorded", "mixed", "unmixed"]
     assert scores["full"] == workspace.json("reports/metrics.json")["codrive"]
-    _, second, third = Path("reports/ablation.md").read_text().split("## Table")
-    assert "| local |" in second
-    assert "| unmixed |" in third
-    assert "[Δ " in third
+    _, few, mixing = TABLES.read_text().split("## ")
+    assert "| local |" in few
+    assert "| unmixed |" in mixing
+    assert "[Δ " in mixing

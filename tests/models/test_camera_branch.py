@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from einops import rearrange
+from einops import rearrange, reduce
 from torch.testing import assert_close
 
+from codrive.models.attention import AttentionPlan, CoDriveAttention
 from tests.models.builders import model_with_cameras, random_cameras, stock_inputs
 
 T, H, W, HEADS, HEAD = 3, 2, 4, 2, 16
@@ -45,6 +46,30 @@ def literal_branch(attn, video, text, world_from_camera, intrinsics, vehicle_of_
             per_head.append(transforms[i] @ (weights / weights.sum() @ np.array(values)))  # (23)
         outputs.append(np.concatenate(per_head))
     return np.array(outputs)
+
+
+@torch.no_grad()
+def test_a_sparser_branch_is_the_whole_one_with_zeros_in_the_other_blocks():
+    whole, sparse, inputs = model_with_cameras(), model_with_cameras(camera_every=2), stock_inputs(images=6)
+    missing = whole.load_state_dict(sparse.state_dict(), strict=False).missing_keys
+    assert {name.split(".")[1] for name in missing} == {"0", "2"}
+    for name in missing:
+        whole.get_parameter(name).zero_()
+    assert_close(*(model(**inputs, cameras=random_cameras(2, 3)).sample for model in (whole, sparse)))
+
+
+@torch.no_grad()
+def test_pooled_keys_are_the_means_of_squares_within_one_image():
+    model, cameras = model_with_cameras(), random_cameras(2, 3, batch=1)
+    query, key, value = torch.randn(3, 2, T * 3 * H * W, HEADS, HEAD)
+
+    def branch(keys, values, pool, image):
+        plan = AttentionPlan(2, (0, 0), model.prepare_cameras(cameras), image, pool)
+        nothing, turns = [query[:, :0]] * 3, torch.ones(1, dtype=torch.complex64)
+        return CoDriveAttention().attend([query, keys, values], nothing, plan, turns)[0][1]
+
+    means = [reduce(each, "r (i h a w b) n c -> r (i h w) n c", "mean", h=1, a=2, w=2, b=2) for each in (key, value)]
+    assert_close(branch(key, value, 2, (H, W)), branch(*means, 1, (1, 2)))
 
 
 @pytest.mark.parametrize(("vehicles", "views"), [(2, 3), (3, 1)])

@@ -6,9 +6,9 @@ from torch.testing import assert_close
 from transformers import ByT5Tokenizer, T5Config, T5EncoderModel
 
 from codrive.models import Cameras, CoDrivePipeline, PatchCodec
-from codrive.models.encoders import to_frames
+from codrive.models.depth import DepthNet
 from codrive.models.flow import Conditions, Prompt, flow_loss, flow_times
-from codrive.models.reprojection import Reprojection
+from codrive.models.painter import Painter
 from tests.models.builders import CHANNELS, model_with_cameras, random_cameras
 
 
@@ -104,14 +104,27 @@ def test_the_multistep_solver_is_of_second_order_and_guidance_is_reused():
     assert len(passes) == 20
 
 
-def test_with_detail_a_denoiser_that_keeps_the_reprojection_gives_it_back_whole():
-    pipeline, video = make_pipeline(PatchCodec(CHANNELS)), 0.2 * torch.rand(1, 1, 3, 5, 16, 32)
-    reprojection = Reprojection(video, torch.ones(1, 1, 2, 5, 16, 32))
-    latents = pipeline.encode_video(video)[None]
-    conditions = Conditions(latents, [], reprojected=pipeline.encode_reprojection(reprojection)[None])
-    assert not np.array_equal(pipeline.video_of(latents, conditions, reprojection), to_frames(video))
-    pipeline.register_to_config(detail=True)
-    assert np.array_equal(pipeline.video_of(latents, conditions, reprojection), to_frames(video))
+def with_painter(painter):
+    pipeline = make_pipeline(PatchCodec(CHANNELS))
+    pipeline.register_modules(transformer=model_with_cameras(reprojection=True), depth=DepthNet(16, 32, 2).eval())
+    plain = generate(pipeline)
+    pipeline.register_modules(painter=painter)
+    return pipeline, plain
+
+
+def test_an_unfitted_painter_changes_nothing_but_to_keep_the_given_first_frames():
+    pipeline, plain = with_painter(Painter(4))
+    video = generate(pipeline)
+    assert np.array_equal(video[:, :, 1:], plain[:, :, 1:])
+    assert np.array_equal(video[:, :, 0], np.random.default_rng(0).integers(0, 256, (2, 3, 16, 32, 3), dtype=np.uint8))
+
+
+def test_the_painter_is_saved_with_the_pipeline(tmp_path):
+    pipeline, plain = with_painter(Painter(4))
+    torch.nn.init.normal_(pipeline.painter.head.weight, std=0.01)
+    pipeline.save_pretrained(tmp_path)
+    again = generate(CoDrivePipeline.from_pretrained(tmp_path)).astype(int)
+    assert np.abs(again - generate(pipeline)).mean() < 0.01 < 1 < np.abs(again - plain)[:, :, 1:].mean()
 
 
 def test_the_median_flow_time_is_shifted():

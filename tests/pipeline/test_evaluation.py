@@ -70,6 +70,11 @@ def test_odometry_follows_a_turn(clips, matcher):
     assert control_error(clips[TURNING], clips[TURNING].frames(), f"evaluate.matcher={matcher}") < 0.3
 
 
+def test_odometry_on_small_frames_is_not_held_back_by_the_steps_of_lane_markings():
+    small = [film(number, "clips={frames: 17, height: 48, width: 80}") for number in (FOLLOWING, ONCOMING, 5, 7)]
+    assert np.mean([control_error(clip, clip.frames()) for clip in small]) < 0.5
+
+
 @pytest.mark.slow
 def test_odometry_from_the_road_follows_a_turn_at_the_papers_size():
     clip = film(TURNING, "simulate.planning.background.vehicles=0", "clips={height: 384, width: 640}")

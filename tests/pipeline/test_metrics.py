@@ -17,7 +17,7 @@ from codrive.pipeline.evaluate.frechet import frechet_distance
 from codrive.pipeline.evaluate.instances import Detections, Expected, expected, localisation_errors, soft_hit
 from codrive.pipeline.evaluate.odometry import chained
 from codrive.pipeline.evaluate.scenes import View, scene_errors
-from codrive.pipeline.evaluate.summary import METRICS, table
+from codrive.pipeline.evaluate.summary import METRICS, over_common_hits, table
 from codrive.pipeline.evaluate.trajectories import ade, aligned, dtw
 
 randoms = st.integers(0, 10**6).map(np.random.default_rng)
@@ -165,9 +165,8 @@ def test_hit_and_le_by_hand():
     ]
     # Track 2 covers too little. Track 1 covers 3/4; its deviation 0.5 and depth error 0.35 each score a half.
     assert soft_hit(target, video) == pytest.approx(0.75 * 0.5 * 0.5)
-    assert localisation_errors(target, video, np.array([camera()] * 4), lens(200, 200, 100)) == pytest.approx(
-        [3, math.hypot(7, 6.75), math.hypot(7, 6.75), 4]
-    )
+    errors = localisation_errors(target, video, np.array([camera()] * 4), lens(200, 200, 100))
+    assert errors == pytest.approx(dict(enumerate([3, math.hypot(7, 6.75), math.hypot(7, 6.75), 4])))
     assert soft_hit(target, [found([], [], [])] * 4) == 0
 
 
@@ -215,7 +214,8 @@ def test_hit_and_le_against_the_equations(random):
         errors += [math.dist((z, (100 - u) / 100 * z, 1.65 + (100 - v) / 100 * z), target.centres[t])] * int(
             overlap > 0.1
         )
-    assert localisation_errors(target, video, np.array([camera()] * 10), lens(200, 200, 100)) == pytest.approx(errors)
+    measured = localisation_errors(target, video, np.array([camera()] * 10), lens(200, 200, 100))
+    assert list(measured.values()) == pytest.approx(errors)
 
 
 def test_frechet_distance_by_hand():
@@ -247,6 +247,18 @@ def test_observations_are_pooled_and_undefined_scores_are_null():
     assert (cells["hit"]["cases"], cells["hit"]["of"]) == (2, 3)
     assert cells["cd"]["value"] is None
     assert "static scene" in cells["cd"]["reason"]
+
+
+def test_missing_the_hard_observations_gains_nothing_over_common_hits():
+    records = [
+        record(0, "bold", le=[1, 9, 9]) | {"le_at": ["near", "far", "farther"]},
+        record(0, "shy", le=[2]) | {"le_at": ["near"]},
+        record(1, "bold", le=[9]) | {"le_at": ["near"]},
+        record(1, "shy") | {"le_at": []},
+        record(1, "third", le=[5]) | {"le_at": ["near"]},
+    ]
+    cells = table(over_common_hits(records, ("bold", "shy")))
+    assert {method: row["le"]["value"] for method, row in cells.items()} == {"bold": 1, "shy": 2}
 
 
 def test_intervals_are_paired_and_resample_whole_scenes():

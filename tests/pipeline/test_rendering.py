@@ -6,7 +6,7 @@ import torch
 
 from codrive.models import Cameras
 from codrive.models.encoders import to_frames, to_pixels
-from codrive.models.reprojection import reproject
+from codrive.models.reprojection import CAR_HALF_SIZE, reproject
 from codrive.pipeline.evaluate.psnr import frozen, psnr
 from codrive.pipeline.params.data import ClipSize
 from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
@@ -112,13 +112,13 @@ def test_reprojection_with_exact_depth_follows_the_cameras(simulator, plan, mode
     scenario = replace(scenario, cars=scenario.cars[:2], world_from_car=scenario.world_from_car[:, :2])
     frames, truth = simulator.draw(scenario), simulator.truth(scenario)
 
-    def reprojected(offset):
+    def reprojected(offset, **options):
         poses = scenario.world_from_camera.copy()
         poses[..., :3, 3] += offset
         cameras = Cameras.from_pixels(poses, np.tile(scenario.intrinsics, (2, 3, 1, 1)), 48, 80)
-        return reproject(to_pixels(frames)[:, :, :, 0], torch.from_numpy(truth.depth[:, :, 0]), cameras)
+        return reproject(to_pixels(frames)[:, :, :, 0], torch.from_numpy(truth.depth[:, :, 0]), cameras, **options)
 
-    result = reprojected(0)
+    result = reprojected(0, guided=True)
     assert psnr(to_frames(result.video), frames) > psnr(frozen(frames), frames) + 4
     assert psnr(to_frames(reprojected([4e6, -3e6, 100]).video), to_frames(result.video)) > 40
     boxes = np.stack([truth.boxes[0, :, :, 1], truth.boxes[1, :, :, 0]])
@@ -127,3 +127,12 @@ def test_reprojection_with_exact_depth_follows_the_cameras(simulator, plan, mode
     for vehicle, view, time in whole:
         left, top, right, bottom = boxes[vehicle, view, time].astype(int)
         assert result.masks[vehicle, view, 1, time, top:bottom, left:right].mean() > 0.5
+    assert not reprojected(0, boxes=False).masks[:, :, 1].any()
+
+    guides, on_car = result.guides.movedim(2, -1), result.masks[:, :, 1] > 0
+    place, direction, paint = guides[on_car][:, :9].split(3, dim=1)
+    sides = place / torch.tensor(CAR_HALF_SIZE)
+    assert sides.abs().amax(dim=1) == pytest.approx(1, abs=1e-3)
+    assert ((sides * direction).gather(1, sides.abs().argmax(dim=1, keepdim=True)) < 0).all()  # rays enter the box
+    assert len(paint.unique(dim=0)) <= 2
+    assert guides[:, 1, :, -1, 35:45, 2].abs().median() < 0.01  # the road

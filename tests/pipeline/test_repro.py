@@ -15,7 +15,7 @@ from codrive.pipeline.files import tree_hashes
 from tests.pipeline.recordings import numbered_frames, write_kitti, write_video
 
 TRAINING = {f"train@stage{number}" for number in range(1, 6)}
-AFTER_TRAINING = {"export", "generate", "evaluate", "report"}
+AFTER_TRAINING = {"painter", "export", "generate", "evaluate", "report"}
 
 
 def test_a_second_run_does_nothing(finished):

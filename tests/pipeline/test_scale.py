@@ -53,6 +53,7 @@ def tuned(request, finished, checkpoint, tmp_path_factory):
             "encode simulated",
             "select",
             *(f"train stage{n}" for n in "12345"),
+            "painter",
             "export",
             "generate",
         ):

@@ -18,12 +18,12 @@ from torch.testing import assert_close
 from codrive.models import CoDrivePipeline
 from codrive.pipeline import weights as storage
 from codrive.pipeline.errors import UserError
+from codrive.pipeline.muon import orthogonalised
 from codrive.pipeline.params.training import Stage
 from codrive.pipeline.snapshots import export_stage
 from codrive.pipeline.stages import Context
 from codrive.pipeline.train.checkpoints import complete_checkpoints, read_progress
 from codrive.pipeline.train.loop import Trainer, train
-from codrive.pipeline.train.optimizers import orthogonalised
 from codrive.pipeline.train.schedule import schedule
 from codrive.pipeline.train.stage import make_job
 

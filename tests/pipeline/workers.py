@@ -11,8 +11,8 @@ import torch.distributed as dist
 
 from codrive.pipeline.params.files import PARAMS, read_yaml, validated
 from codrive.pipeline.stages import Context
+from codrive.pipeline.tensors import whole
 from codrive.pipeline.train.loop import Trainer, train
-from codrive.pipeline.train.sharding import whole
 from codrive.pipeline.train.stage import make_job
 
 CPU = torch.device("cpu")
