@@ -36,7 +36,7 @@ class Generator:
                 stage = CoDriveTransformer.from_pretrained(
                     denoiser, dtype=self.pipeline.vae.dtype, use_safetensors=True
                 )
-            self.pipeline.transformer = stage.to(device)
+            self.pipeline.transformer, self.pipeline.painter = stage.to(device), None  # it was fitted to another
         self.clips, self.settings, self.shift, self.crf = clips, settings, shift, crf
 
     @torch.no_grad()

@@ -104,7 +104,7 @@ encoders:
   codec_channels: 64
   latent_scale: 0.2 # root mean square of the latents, beside noise of 1
   depth_channels: 16
-  depth_steps: 1800
+  depth_steps: 3000
   text_model: sentence-transformers/all-MiniLM-L6-v2
   text_tokens: 48
 
@@ -152,21 +152,21 @@ train:
     cameras: false
     tasks: [{sources: [pairs, real], views: any}]
   stage2: # one view
-    steps: 600
+    steps: 400
     batch: 4
     learning_rate: 0.005
     final_learning_rate: 0.003
     cameras: true
     tasks: [{sources: [pairs, real], views: any}]
   stage3: # one vehicle's three views
-    steps: 300
+    steps: 200
     batch: 2
     learning_rate: 0.003
     final_learning_rate: 0.0015
     cameras: true
     tasks: [{sources: [pairs, real]}]
   stage4: # two vehicles
-    steps: 200
+    steps: 150
     batch: 1
     learning_rate: 0.0015
     final_learning_rate: 0.0004
@@ -188,7 +188,7 @@ sampler: # saved with the model as its defaults
   shift: 3
 
 painter: # not in the paper: a small network that finishes the decoded video from the reprojection, if that is on
-  steps: 1200 # 0 is none
+  steps: 1600 # 0 is none
   channels: 32
   clips: 120 # of stage 5's, for which videos are sampled to fit it on
   perceptual: timm/resnet18.a1_in1k # a ResNet-18 whose features its loss compares, by hub name or folder; or none
