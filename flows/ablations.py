@@ -23,7 +23,9 @@ SCRATCH = Path(".codrive/ablations")
 def run_ablations(names: Sequence[str], overrides: Sequence[str], reproduce: Callable[[str, Path], object]) -> None:
     """Without `names`, every set."""
     sets = validated(read_yaml(PARAMS), PARAMS).ablations
-    for name in (names := names or list(sets) or ["components"]):
+    if not (names := names or [name for name, variants in sets.items() if variants]):
+        raise UserError("params.yaml has no ablations.")
+    for name in names:
         if not sets.get(name):
             raise UserError(f"params.yaml has no ablations called '{name}'. It has {', '.join(sets) or 'none'}.")
         if taken := sets[name].keys() & set(REFERENCES):

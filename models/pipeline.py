@@ -173,7 +173,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
             return self.decode_video(latents[0])
         views = []
         for layers in self.painter_inputs(draft):
-            frames = max(PAINTED_PIXELS // layers[0, 0].numel(), 1)
+            frames = max(PAINTED_PIXELS // math.prod(layers.shape[2:]), 1)
             views.append(torch.cat([self.painter(part) for part in layers.split(frames)]).transpose(0, 1))
         painted = torch.stack(views).unflatten(0, latents.shape[1:3])
         return to_frames(torch.cat([reprojection.video[:, :, :, :1], painted], dim=3))

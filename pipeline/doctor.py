@@ -54,7 +54,8 @@ def _model(name: str) -> str:
     if Path(name).expanduser().exists():
         return "on disk"
     try:
-        if any(isinstance(try_to_load_from_cache(name, file), str) for file in ("config.json", "model_index.json")):
+        files = "config.json", "model_index.json", "model.safetensors"
+        if any(isinstance(try_to_load_from_cache(name, file), str) for file in files):
             return "downloaded"
         auth_check(name)
     except Exception as error:  # the hub's errors have no common class

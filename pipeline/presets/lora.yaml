@@ -28,3 +28,4 @@ train:
     tasks: [{sources: [pairs], vehicles: 2}, {sources: [real], fallback: [stand_in], min_views: 3}]
 evaluate:
   depth: {kind: transformers, model: depth-anything/Depth-Anything-V2-Metric-Outdoor-Large-hf}
+ablations: {mixing: {}} # it needs real cases

@@ -12,3 +12,4 @@ train:
   stage3: {steps: 12000, shapes: [], then: null}
   stage4: {steps: 10000, shapes: []}
   stage5: {steps: 5000, shapes: []}
+ablations: {mixing: {}} # it needs real cases

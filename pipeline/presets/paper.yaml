@@ -88,3 +88,8 @@ evaluate:
   detector: {kind: transformers, model: PekingU/rtdetr_v2_r101vd}
   matcher: sift
   video_features: {kind: i3d, model: null}
+ablations:
+  mixing:
+    mixed: [cases.simulated=0]
+    no_mixed_tuning: [cases.simulated=0, train.stage5.steps=0]
+    simulation_only: [cases.simulated=0, "train.stage5.tasks=[{sources: [pairs], vehicles: 2}]"]

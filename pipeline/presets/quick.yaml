@@ -220,7 +220,7 @@ ablations: # for `codrive ablate`: each set is a table, and its variants are com
     all_global: [model.reprojection=false, model.attention=global]
     frame_per_vehicle: [model.reprojection=false, model.geometry=per_vehicle]
     no_geometry: [model.reprojection=false, model.geometry=none]
-  mixing: # table 3, with the second visual style in the place of real cases
+  mixing: # table 3; without real cases, the second visual style stands in
     mixed: [model.reprojection=false, simulate.benchmark.style=old_town]
     no_mixed_tuning: [model.reprojection=false, simulate.benchmark.style=old_town, train.stage5.steps=0]
     simulation_only:

@@ -65,9 +65,10 @@ def test_each_set_is_a_table_with_paired_differences_and_a_stand_in_is_called_on
         write_tables({"one": {"a": outcome(quick, 0), "c": outcome(second, 0)}})
 
 
-def test_the_presets_variants_are_valid_and_the_paper_has_no_addition(paper):
-    for changes in (changes for variants in preset("study")["ablations"].values() for changes in variants.values()):
-        validated(with_overrides(preset("study"), changes), "test", for_training=True)
+@pytest.mark.parametrize("name", ["study", "lora", "node", "paper"])
+def test_the_presets_variants_are_valid_and_the_paper_has_no_addition(paper, name):
+    for changes in (changes for variants in preset(name)["ablations"].values() for changes in variants.values()):
+        validated(with_overrides(preset(name), changes), "test", for_training=True)
     assert not any([paper.model.reprojection, paper.model.boxes, paper.model.reach, paper.painter.steps])
 
 

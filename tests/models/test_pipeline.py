@@ -119,6 +119,11 @@ def test_an_unfitted_painter_changes_nothing_but_to_keep_the_given_first_frames(
     assert np.array_equal(video[:, :, 0], np.random.default_rng(0).integers(0, 256, (2, 3, 16, 32, 3), dtype=np.uint8))
 
 
+def test_a_scene_of_one_frame_needs_no_painting():
+    first = np.full((1, 1, 16, 32, 3), 7, np.uint8)
+    assert np.array_equal(with_painter(Painter(4))[0](first, random_cameras(1, 1, frames=1, batch=1))[:, :, 0], first)
+
+
 def test_the_painter_is_saved_with_the_pipeline(tmp_path):
     pipeline, plain = with_painter(Painter(4))
     torch.nn.init.normal_(pipeline.painter.head.weight, std=0.01)
