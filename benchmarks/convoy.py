@@ -28,8 +28,9 @@ def convoy(vehicles: int, latent_frames: int) -> Cameras:
 def run() -> Iterator[Result]:
     sizes = {"num_attention_heads": 2, "attention_head_dim": 64, "num_layers": 2, "rope_axes_dim": (16, 24, 24)}
     model = CoDriveTransformer(sizes).to(DEVICE).eval()
+    pooling = CoDriveTransformer(sizes, camera_pool=2).to(DEVICE).eval()
 
-    def step(vehicles: int, frames: int, reach: float | None) -> "partial[object]":
+    def step(vehicles: int, frames: int, reach: float | None, model: CoDriveTransformer = model) -> "partial[object]":
         model.register_to_config(reach=reach)
         inputs = stock_inputs(frames, HEIGHT, 3 * vehicles * WIDTH) | {"image_embeds": None}
         return partial(
@@ -37,6 +38,8 @@ def run() -> Iterator[Result]:
         )
 
     for frames in (5, 16):
+        pooled, whole = seconds(step(2, frames, None, pooling), step(2, frames, None), rounds=5)
+        yield Result(f"convoy of 2, {4 * frames - 3} frames: time with pooled keys", pooled, whole, "s", target=None)
         rivals = step(16, frames, PROTOCOL.farthest), step(8, frames, PROTOCOL.farthest), step(16, frames, None)
         sixteen, eight, dense = seconds(*rivals, rounds=3 if frames == 5 else 1)
         name = f"convoy of 16, {4 * frames - 3} frames"

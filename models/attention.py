@@ -28,7 +28,7 @@ class AttentionPlan:
     condition_lengths: tuple[int, ...]  # real condition tokens of each rig; they come first
     cameras: CameraTransforms | None
     image: tuple[int, int] = (1, 1)  # tokens in a view's height and width
-    camera_pool: int = 1  # 0 in a block without the camera branch
+    camera_pool: int = 1
 
 
 class CoDriveAttention:
@@ -69,7 +69,7 @@ class CoDriveAttention:
 
         joint = attend(torch.cat([_rotate(query, turns), text_query], 1), _rotate(key, turns), value)
         branches = [joint[:, : query.shape[1]]]
-        if (cameras := plan.cameras) is not None and plan.camera_pool:
+        if (cameras := plan.cameras) is not None:
             key, value = _pooled(key, plan), _pooled(value, plan)
             seen = attend(
                 cameras.apply(query, cameras.query), cameras.apply(key, cameras.key), cameras.apply(value, cameras.key)

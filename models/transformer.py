@@ -37,7 +37,6 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         attention: whether vehicles attend to each other in every `global_every`-th block, in none, or in all.
         geometry: the camera branch's reference frame: one for the scene, one per vehicle, or no branch.
         translation_scale: metres per unit of translation in the camera branch.
-        camera_every: only every nth block has the camera branch, counted like `global_every`.
         camera_pool: the camera branch's keys and values are means of squares of this many tokens a side.
         rope_width: whether RoPE's width index runs across the wide latent or restarts in each view.
         reach: in global blocks, attend only to vehicles that see the same ground within this many metres.
@@ -56,7 +55,6 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         global_every: int = 2,
         geometry: Literal["shared", "per_vehicle", "none"] = "shared",
         translation_scale: float = 40.0,
-        camera_every: int = 1,
         camera_pool: int = 1,
         rope_width: Literal["wide", "per_view"] = "wide",
         reach: float | None = None,
@@ -74,9 +72,9 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         width = stock.proj_out.in_features
         if geometry != "none" and stock.config.attention_head_dim % 4:
             raise ValueError("the camera branch needs heads whose width is a multiple of 4")
-        for index, block in enumerate(self.transformer_blocks):
+        for block in self.transformer_blocks:
             block.attn.set_processor(CoDriveAttention())
-            if geometry != "none" and index % camera_every == camera_every - 1:
+            if geometry != "none":
                 block.attn.to_camera_out = zeroed(nn.Linear(width, width))
         if reprojection:
             patch = stock.x_embedder.proj.kernel_size
@@ -199,8 +197,9 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         time = self.time_embed(timestep, timestep_r=timestep_r).repeat_interleave(grid["n"], dim=0)
         turns = self._turns(hidden_states, grid)
         for index, block in enumerate(self.transformer_blocks):
-            pool = self.config["camera_pool"] if hasattr(block.attn, "to_camera_out") else 0
-            plan = AttentionPlan(grid["n"] if self.is_global(index) else 1, lengths, cameras, image, pool)
+            plan = AttentionPlan(
+                grid["n"] if self.is_global(index) else 1, lengths, cameras, image, self.config["camera_pool"]
+            )
             if self.gradient_checkpointing and torch.is_grad_enabled():
                 video, conditions = self._gradient_checkpointing_func(block, video, conditions, time, plan, turns)
             else:

@@ -53,11 +53,12 @@ class Dimensions:
         views = 3 if task.views == "all" else 1
         return views * (shape.frames // 4 + 1) * (shape.height // self.patch) * (shape.width // self.patch)
 
-    def forward_flops(self, vehicles: int, rig_tokens: int, cameras: bool, global_share: float) -> float:
+    def forward_flops(self, vehicles: int, rig_tokens: int, cameras: bool, global_share: float, pool: int = 1) -> float:
         tokens = rig_tokens + self.conditions
         keys = tokens + global_share * (vehicles - 1) * rig_tokens
         linear = 2 * self.width**2 * ((4 + 2 * self.mlp_ratio) * tokens + cameras * rig_tokens)
-        return self.blocks * vehicles * (linear + 4 * self.width * keys * (tokens + cameras * rig_tokens))
+        pooled_keys = (keys - self.conditions) / pool**2 + self.conditions
+        return self.blocks * vehicles * (linear + 4 * self.width * (keys * tokens + cameras * pooled_keys * rig_tokens))
 
     def gpu_gigabytes(self, recipe: Recipe, training: Training, workers: int, tokens: float, encoding: bool) -> float:
         """For a worker that holds `tokens` at once."""

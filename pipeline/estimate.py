@@ -78,7 +78,10 @@ def estimates(params: Params) -> Iterator[Estimate]:
             shapes = phase.shapes or [Shape(frames=clips.frames, height=clips.height, width=clips.width)]
             samples = [(task, model.rig_tokens(task, shape)) for task in stage.tasks for shape in shapes]
             forward = fmean(
-                [model.forward_flops(task.vehicles, tokens, stage.cameras, share) for task, tokens in samples],
+                [
+                    model.forward_flops(task.vehicles, tokens, stage.cameras, share, params.model.camera_pool)
+                    for task, tokens in samples
+                ],
                 [task.weight for task, _ in samples],
             )
             sharing = sequence_size(training, workers, model.heads, phase.batch)

@@ -23,7 +23,6 @@ class Model(Group):
     global_every: Count
     geometry: Literal["shared", "per_vehicle", "none"]
     translation_scale: Positive
-    camera_every: Count
     camera_pool: Count
     rope_width: Literal["wide", "per_view"]
     reach: Positive | None

@@ -119,8 +119,7 @@ model:
   global_every: 2
   geometry: shared # the camera branch's frame: shared, per_vehicle or none
   translation_scale: 10 # metres per unit in the camera branch
-  camera_every: 1 # not in the paper: only every nth block has the camera branch
-  camera_pool: 1 # not in the paper: its keys are means of squares of this many tokens a side
+  camera_pool: 1 # not in the paper: the camera branch's keys are means of squares of this many tokens a side
   rope_width: wide # wide or per_view
   reach: # not in the paper: vehicles attend only to those that see the same ground within this many metres
   # Not in the paper: also condition on all first frames, reprojected into each commanded camera.

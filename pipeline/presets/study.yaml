@@ -14,7 +14,7 @@ train:
   stage3: {steps: 700, tasks: [{sources: [pairs, stand_in, real]}]}
   stage4: {steps: 500}
   stage5: {steps: 240}
-ablations: # counting the depth network, the reprojecting and the painter, `extended` trains no longer than `paper`
+ablations: # counting the depth network, the reprojecting and the painter, `extended` trains as long as `paper`
   extended:
     extended:
       - model.reprojection=true

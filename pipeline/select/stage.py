@@ -86,7 +86,7 @@ def model_for(stages: list[Stage], params: Params) -> dict[str, Any]:
     model = params.model
     options = {"geometry": "none", "rope_width": model.rope_width}
     if any(stage.cameras for stage in stages):
-        options |= model.model_dump(include={"translation_scale", "camera_every", "camera_pool", "reprojection"})
+        options |= model.model_dump(include={"translation_scale", "camera_pool", "reprojection"})
         options["geometry"] = "none" if model.geometry == "none" else "shared"  # one vehicle's frame is the shared one
     if any(task.vehicles > 1 for stage in stages for task in stage.tasks):
         options |= model.model_dump(include={"attention", "global_every", "reach"})

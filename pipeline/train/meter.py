@@ -27,6 +27,7 @@ class Meter:
         self.backbone, self.workers = model.backbone_config, workers
         self.branch = model.config["geometry"] != "none"
         self.global_share = global_share(model.config["attention"], model.config["global_every"])
+        self.pool = model.config["camera_pool"]
         self.rate = matrix_rate(device, torch.bfloat16 if half else torch.float32)
         self.started, self.waited, self.tokens, self.flops = time.monotonic(), 0.0, 0.0, 0.0
 
@@ -46,7 +47,7 @@ class Meter:
             self.branch and bool(conditions.cameras),
         )
         self.tokens += share * samples * vehicles * tokens
-        self.flops += 3 * share * samples * model.forward_flops(vehicles, tokens, cameras, self.global_share)
+        self.flops += 3 * share * samples * model.forward_flops(vehicles, tokens, cameras, self.global_share, self.pool)
 
     def read(self) -> tuple[float, dict[str, float]]:
         """Seconds and speeds since the last reading. Recomputation does not count as use."""

@@ -49,16 +49,6 @@ def literal_branch(attn, video, text, world_from_camera, intrinsics, vehicle_of_
 
 
 @torch.no_grad()
-def test_a_sparser_branch_is_the_whole_one_with_zeros_in_the_other_blocks():
-    whole, sparse, inputs = model_with_cameras(), model_with_cameras(camera_every=2), stock_inputs(images=6)
-    missing = whole.load_state_dict(sparse.state_dict(), strict=False).missing_keys
-    assert {name.split(".")[1] for name in missing} == {"0", "2"}
-    for name in missing:
-        whole.get_parameter(name).zero_()
-    assert_close(*(model(**inputs, cameras=random_cameras(2, 3)).sample for model in (whole, sparse)))
-
-
-@torch.no_grad()
 def test_pooled_keys_are_the_means_of_squares_within_one_image():
     model, cameras = model_with_cameras(), random_cameras(2, 3, batch=1)
     query, key, value = torch.randn(3, 2, T * 3 * H * W, HEADS, HEAD)
