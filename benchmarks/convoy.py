@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,7 +31,7 @@ def run() -> Iterator[Result]:
     model = CoDriveTransformer(sizes).to(DEVICE).eval()
     pooling = CoDriveTransformer(sizes, camera_pool=2).to(DEVICE).eval()
 
-    def step(vehicles: int, frames: int, reach: float | None, model: CoDriveTransformer = model) -> "partial[object]":
+    def step(vehicles: int, frames: int, reach: float | None, model: Any = model) -> "partial[object]":
         model.register_to_config(reach=reach)
         inputs = stock_inputs(frames, HEIGHT, 3 * vehicles * WIDTH) | {"image_embeds": None}
         return partial(
