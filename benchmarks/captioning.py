@@ -19,9 +19,9 @@ from benchmarks.drives import flight, quick_with
 from benchmarks.measure import ON_GPU, Result, race
 from benchmarks.vllm_cpu import ARGUMENTS, ENVIRONMENT
 from codrive.pipeline.caption.server import Server, client_for
-from codrive.pipeline.caption.stage import caption_clips
 from codrive.pipeline.clips.format import Clip, Meta
 from codrive.pipeline.clips.shards import read_manifest, write_shard
+from codrive.pipeline.stages.caption import caption_clips
 
 SCALE, REQUESTS = (64, 32) if ON_GPU else (1, 2)
 

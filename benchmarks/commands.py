@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 
 from benchmarks.measure import Result, seconds
 from benchmarks.shell import new_workspace, shell
-from codrive.pipeline import layout
 from codrive.pipeline.clips.shards import MANIFEST, SCHEMA, read_manifest
+from codrive.pipeline.core import layout
 
 CLIPS, SHARDS = 900_000, 12_000  # as the paper's sources give
 

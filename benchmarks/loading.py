@@ -16,9 +16,9 @@ from webdataset import WebDataset
 
 from benchmarks.drives import quick_with
 from benchmarks.measure import Result, race
-from codrive.pipeline import layout
 from codrive.pipeline.clips.shards import PLACE, read_manifest, write_indexed_shard
-from codrive.pipeline.latents import EncodedClip, member_of
+from codrive.pipeline.core import layout
+from codrive.pipeline.model_io.latents import EncodedClip, member_of
 from codrive.pipeline.train.batches import Loader
 from codrive.pipeline.train.schedule import schedule
 

@@ -15,13 +15,13 @@ import torch
 from benchmarks.drives import cases, filmed, quick_with
 from benchmarks.measure import DEVICE, Result, race
 from benchmarks.shell import ROOT, new_workspace, shell
-from codrive.pipeline import layout
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.shards import write_shard
+from codrive.pipeline.core import layout
 from codrive.pipeline.evaluate.benchmark import evaluate
 from codrive.pipeline.evaluate.methods import Method
-from codrive.pipeline.latents import clip_cameras
-from codrive.pipeline.loading import load_pipeline
+from codrive.pipeline.model_io.latents import clip_cameras
+from codrive.pipeline.model_io.loading import load_pipeline
 
 # The fast one was chosen on other cases than those below.
 SAMPLERS = {

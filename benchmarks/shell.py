@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from codrive.pipeline.workspace import init_workspace
+from codrive.pipeline.cli.init import init_workspace
 
 ROOT = Path("build/bench").absolute()
 

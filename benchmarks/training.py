@@ -18,10 +18,10 @@ from benchmarks.literal import LiteralAttention
 from benchmarks.measure import DEVICE, ON_GPU, Result, peak_megabytes, seconds
 from codrive.models import Cameras, CoDriveTransformer
 from codrive.models.cameras import invert_rigid, rebase
-from codrive.pipeline.costs import Dimensions
 from codrive.pipeline.params.files import preset, validated
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.params.training import Shape, Task
+from codrive.pipeline.train.costs import Dimensions
 from codrive.pipeline.train.meter import matrix_rate
 from codrive.pipeline.train.model import empty_model
 from codrive.pipeline.train.optimizers import Updater

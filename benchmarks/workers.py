@@ -7,8 +7,8 @@ from functools import partial
 
 from benchmarks.measure import Result, race
 from benchmarks.shell import new_workspace, shell
-from codrive.pipeline import layout
-from codrive.pipeline.files import tree_hashes
+from codrive.pipeline.core import layout
+from codrive.pipeline.core.files import tree_hashes
 
 
 def run() -> Iterator[Result]:

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import pyarrow.parquet as pq
 
-from codrive.pipeline import layout
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core import layout
+from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.evaluate.summary import Record, over_common_hits, table
 from codrive.pipeline.params.root import Params
 

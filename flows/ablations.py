@@ -13,9 +13,9 @@ from filelock import FileLock
 
 from codrive.flows.ablation_tables import REFERENCES, Outcome, write_tables
 from codrive.flows.graph import dvc
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.cli.init import init_workspace
+from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.params.files import PARAMS, read_yaml, validated, with_overrides, write_yaml
-from codrive.pipeline.workspace import init_workspace
 
 SCRATCH = Path(".codrive/ablations")
 

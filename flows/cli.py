@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from codrive.pipeline.cli import Overrides, app, main
+from codrive.pipeline.cli.app import Overrides, app, main
 
 __all__ = ["main"]
 

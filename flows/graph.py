@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-from codrive.pipeline.errors import UserError
-from codrive.pipeline.processes import start_watched
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.processes import start_watched
 
 SAVING_TIME = 120  # seconds that a stopped trainer gets to write its checkpoint
 

@@ -18,8 +18,8 @@ from prefect.futures import PrefectFuture, wait
 from codrive.flows.ablation_tables import TABLES
 from codrive.flows.ablations import run_ablations
 from codrive.flows.graph import Stage, dvc, stages_for
-from codrive.pipeline import layout
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core import layout
+from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.params.files import PARAMS, change_params
 
 TURNS: dict[str, threading.Lock] = defaultdict(threading.Lock)

@@ -5,8 +5,8 @@ import sys
 import time
 from pathlib import Path
 
-from codrive.pipeline.errors import UserError
-from codrive.pipeline.processes import listening, start_watched
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.processes import listening, start_watched
 
 STARTUP = 120  # seconds
 

@@ -10,7 +10,7 @@ WAVES = 4
 Module = TypeVar("Module", bound=nn.Module)
 
 
-def zeroed(module: Module) -> Module:
+def zeroed[Module: nn.Module](module: Module) -> Module:
     for weight in module.parameters():
         nn.init.zeros_(weight)
     return module

@@ -1,1 +1,1 @@
-"""The command line, the parameters, the clip format and one package per stage."""
+"""Everything between raw data and the report. docs/architecture.md draws the layers."""

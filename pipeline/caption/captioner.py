@@ -9,10 +9,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from codrive.pipeline.clips.prompts import without_motion
 from codrive.pipeline.clips.shards import Row, read_clip
 from codrive.pipeline.clips.video import decode_video
 from codrive.pipeline.params.data import Caption
-from codrive.pipeline.prompts import without_motion
 
 ATTEMPTS = 3
 RETRY_TEMPERATURE = 0.7  # the first attempt is greedy, and would only repeat itself

@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from codrive.pipeline.caption.captioner import Answer
-from codrive.pipeline.loading import loading
+from codrive.pipeline.model_io.loading import loading
 from codrive.pipeline.params.data import Caption
 
 

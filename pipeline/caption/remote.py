@@ -11,9 +11,9 @@ import numpy as np
 
 from codrive.pipeline.caption.captioner import Answer
 from codrive.pipeline.caption.server import Server, client_for
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.params.data import Caption, Vllm
-from codrive.pipeline.units import worker_slot
+from codrive.pipeline.runner.units import worker_slot
 
 
 class RemoteModel:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import httpx
 
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.processes import listening, start_watched
 from codrive.pipeline.params.data import Vllm
-from codrive.pipeline.processes import listening, start_watched
 
 VERSION = "0.32.0"
 GRACE = 10  # seconds

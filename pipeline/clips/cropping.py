@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float64
 
 from codrive.pipeline.clips.projection import HALF_PIXEL
-from codrive.pipeline.errors import BadRecording
+from codrive.pipeline.core.errors import BadRecording
 
 TURNS = {0: [], 90: [("transpose", "cclock")], 180: [("hflip", ""), ("vflip", "")], 270: [("transpose", "clock")]}
 HIGH_DYNAMIC_RANGE = (16, 18)  # the transfer functions PQ and HLG, which phones record

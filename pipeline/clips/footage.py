@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from codrive.pipeline.errors import BadRecording
+from codrive.pipeline.core.errors import BadRecording
 from codrive.pipeline.params.data import MAX_SIDE
 
 VIDEOS = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".mts", ".ts", ".webm", ".hevc"}

@@ -12,7 +12,7 @@ from jaxtyping import Float, Float64, Int, UInt8
 from pydantic import BaseModel, ConfigDict, StringConstraints
 
 from codrive.pipeline.clips.video import RATE, decode_video, encode_video
-from codrive.pipeline.errors import UserError, check_version
+from codrive.pipeline.core.errors import UserError, check_version
 from codrive.pipeline.params.data import Split
 
 FORMAT_VERSION = 1

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 from zlib_ng.zlib_ng import crc32
 
 from codrive.pipeline.clips.format import FORMAT_VERSION, Clip
-from codrive.pipeline.errors import UserError, check_version
-from codrive.pipeline.files import file_hash, link
+from codrive.pipeline.core.errors import UserError, check_version
+from codrive.pipeline.core.files import file_hash, link
 
 MANIFEST = "manifest.parquet"
 SCHEMA = pa.schema(

@@ -11,20 +11,19 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.stats import spearmanr
 
-from codrive.pipeline import layout
 from codrive.pipeline.clips.shards import Row, posed_rows, read_clip
-from codrive.pipeline.code_hash import code_fingerprint
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core import layout
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.files import resumable
+from codrive.pipeline.core.progress import say_table
+from codrive.pipeline.core.seeds import digest, random_stream
 from codrive.pipeline.evaluate.benchmark import evaluate, make_perceiver, values_of
-from codrive.pipeline.evaluate.methods import EXACT, RECORDED
+from codrive.pipeline.evaluate.methods import EXACT, RECORDED, generated_methods
 from codrive.pipeline.evaluate.protocol import PROTOCOL
 from codrive.pipeline.evaluate.scoring import CaseScores, Scorer, score_instances, score_scene
-from codrive.pipeline.evaluate.stage import generated_methods
-from codrive.pipeline.files import resumable
 from codrive.pipeline.params.root import Params
-from codrive.pipeline.progress import say_table
-from codrive.pipeline.seeds import digest, random_stream
-from codrive.pipeline.units import Crew, run_units
+from codrive.pipeline.runner.fingerprints import code_fingerprint
+from codrive.pipeline.runner.units import Crew, run_units
 
 # Depth networks err by whole regions, so the main curves draw one factor for each depth map. Noise drawn for each
 # pixel thickens the clouds, which brings nearest neighbours closer as often as not; it is shown too.

@@ -13,23 +13,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from codrive.pipeline import layout
 from codrive.pipeline.clips.shards import Row, posed_rows, read_clip
 from codrive.pipeline.clips.video import RATE
-from codrive.pipeline.devices import device_type, model_crew
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core import layout
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.files import tree_hashes
+from codrive.pipeline.core.seeds import digest
 from codrive.pipeline.evaluate.frechet import feature_metrics, frechet_distance
 from codrive.pipeline.evaluate.instances import GATES
 from codrive.pipeline.evaluate.methods import EXACT, FROZEN, RECORDED, Method
 from codrive.pipeline.evaluate.perceiver import Perceiver, full_truth
 from codrive.pipeline.evaluate.protocol import PROTOCOL
+from codrive.pipeline.evaluate.scores import FORMAT_VERSION
 from codrive.pipeline.evaluate.scoring import Job, Scorer
 from codrive.pipeline.evaluate.summary import METRICS, Record, table
-from codrive.pipeline.files import tree_hashes
 from codrive.pipeline.params.root import Params
-from codrive.pipeline.scores import FORMAT_VERSION
-from codrive.pipeline.seeds import digest
-from codrive.pipeline.units import Crew, run_units
+from codrive.pipeline.runner.devices import device_type, model_crew
+from codrive.pipeline.runner.units import Crew, run_units
 
 Table = dict[str, dict[str, dict[str, Any]]]
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.evaluate.matching import Video
-from codrive.pipeline.loading import loading
+from codrive.pipeline.model_io.loading import loading
 
 # Depth in metres, and each frame's intrinsics if the model estimates its own.
 DepthEstimate = tuple[Float[np.ndarray, "time height width"], Float[np.ndarray, "time 3 3"] | None]

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.evaluate.matching import Video
 from codrive.pipeline.evaluate.tracking import Boxes
-from codrive.pipeline.loading import loading
+from codrive.pipeline.model_io.loading import loading
 
 VEHICLES = {"car", "truck", "bus", "van"}
 # The rest of the COCO classes that DrivingGen masks, under both of their spellings.

@@ -1,5 +1,6 @@
 """Where each row of the table gets its videos, brought to the cases' size and rate."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,9 +14,10 @@ from codrive.pipeline.clips.footage import VIDEOS, Video, first_picture
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.shards import MANIFEST, Row, read_clip, read_manifest
 from codrive.pipeline.clips.video import RATE
-from codrive.pipeline.errors import BadRecording, UserError
+from codrive.pipeline.core import layout
+from codrive.pipeline.core.errors import BadRecording, UserError
+from codrive.pipeline.core.files import file_hash
 from codrive.pipeline.evaluate.psnr import Frames, frozen
-from codrive.pipeline.files import file_hash
 
 MOST_STRETCH = 1.15  # generators round sizes to their own grids; beyond this a video was cropped or padded
 RECORDED, EXACT, FROZEN = "recorded", "exact", "frozen"
@@ -87,3 +89,13 @@ class Method:
         except (BadRecording, av.FFmpegError) as error:
             raise UserError(f"{path}: {error}") from error
         return frames
+
+
+def generated_methods() -> list[Method]:
+    folders = [
+        path.parent for root in (layout.GENERATED, layout.BASELINES) for path in sorted(root.glob(f"*/{MANIFEST}"))
+    ]
+    return [
+        Method(folder.name, folder.absolute(), json.loads((folder / layout.METHOD).read_text())["cameras"])
+        for folder in folders
+    ]

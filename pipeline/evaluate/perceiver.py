@@ -11,13 +11,13 @@ import torch.nn.functional as F
 from jaxtyping import Float
 
 from codrive.pipeline.clips.format import Clip, Truth
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.evaluate.depth import ESTIMATORS, Estimator
 from codrive.pipeline.evaluate.detection import transformers_detector
 from codrive.pipeline.evaluate.matching import Video
 from codrive.pipeline.evaluate.protocol import PROTOCOL
 from codrive.pipeline.evaluate.tracking import Boxes
-from codrive.pipeline.loading import loading
+from codrive.pipeline.model_io.loading import loading
 from codrive.pipeline.params.evaluation import Evaluate
 
 Small = Callable[[Video, np.ndarray], tuple[np.ndarray, list[Boxes]]]
@@ -68,7 +68,7 @@ class Perceiver:
     @cached_property
     def _small(self) -> Small:
         from codrive.models.depth import DepthNet, metres
-        from codrive.pipeline.perception import detections
+        from codrive.models.detector import detections
 
         if not (self.small_network / "config.json").exists():
             raise UserError("the `small` evaluator has not been fitted here. Run `dvc repro perception` first.")

@@ -1,1 +1,1 @@
-"""The fit stage: the codec, the text encoder and the small depth networks."""
+"""Fitting the small parts around the denoiser: the codec, the depth networks and the painter."""

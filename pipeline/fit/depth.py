@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from codrive.models.depth import FARTHEST, DepthNet, metres
+from codrive.models.detector import MAPS, detection_loss
 from codrive.models.encoders import to_pixels
 from codrive.pipeline.clips.format import Clip
-from codrive.pipeline.latents import clip_cameras
-from codrive.pipeline.perception import MAPS, detection_loss
-from codrive.pipeline.progress import Progress
+from codrive.pipeline.core.progress import Progress
+from codrive.pipeline.model_io.latents import clip_cameras
 
 BATCH, LEARNING_RATE = 8, 1e-2
 HEIGHT = 48  # at most; the network's field of view is sized for it

@@ -14,10 +14,10 @@ from PIL import Image
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.shards import Row, read_clip, write_shard
 from codrive.pipeline.clips.video import RATE
-from codrive.pipeline.errors import UserError
-from codrive.pipeline.loading import loading
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.seeds import seed_of
+from codrive.pipeline.model_io.loading import loading
 from codrive.pipeline.params.evaluation import Baseline
-from codrive.pipeline.seeds import seed_of
 
 
 class BaselineGenerator:

@@ -6,16 +6,16 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from codrive.pipeline import layout
 from codrive.pipeline.clips.shards import Row, merge_sets, posed_rows
-from codrive.pipeline.code_hash import code_fingerprint
-from codrive.pipeline.devices import device_type, model_crew
-from codrive.pipeline.errors import UserError
-from codrive.pipeline.files import resumable, tree_hashes
+from codrive.pipeline.core import layout
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.files import resumable, tree_hashes
+from codrive.pipeline.core.seeds import digest, random_stream
 from codrive.pipeline.generate.generator import Case, Generator
 from codrive.pipeline.params.root import Params
-from codrive.pipeline.seeds import digest, random_stream
-from codrive.pipeline.units import run_units
+from codrive.pipeline.runner.devices import device_type, model_crew
+from codrive.pipeline.runner.fingerprints import code_fingerprint
+from codrive.pipeline.runner.units import run_units
 
 
 def publish_method(parts: Iterable[Path], out: Path, cameras: bool) -> None:

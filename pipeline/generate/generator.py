@@ -12,11 +12,11 @@ from codrive.models.flow import Conditions, flow_loss, flow_times
 from codrive.models.transformer import CoDriveTransformer
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.shards import Row, read_clip, write_shard
-from codrive.pipeline.errors import UserError
-from codrive.pipeline.latents import clip_cameras
-from codrive.pipeline.loading import load_pipeline, loading
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.seeds import seed_of
+from codrive.pipeline.model_io.latents import clip_cameras
+from codrive.pipeline.model_io.loading import load_pipeline, loading
 from codrive.pipeline.params.training import Generate
-from codrive.pipeline.seeds import seed_of
 
 
 @dataclass(frozen=True)

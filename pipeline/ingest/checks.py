@@ -9,7 +9,7 @@ from jaxtyping import Float, Float64
 from scipy.spatial.distance import pdist
 
 from codrive.pipeline.clips.video import RATE
-from codrive.pipeline.errors import BadRecording
+from codrive.pipeline.core.errors import BadRecording
 
 FASTEST = 70.0  # m/s
 LARGEST_JERK = 1.0  # metres off the line between a pose's neighbours

@@ -11,7 +11,7 @@ from codrive.pipeline.clips.footage import Images, first_picture
 from codrive.pipeline.clips.format import VIEWS, Calibration, Clip, Meta, vehicle_names
 from codrive.pipeline.clips.projection import HALF_PIXEL
 from codrive.pipeline.clips.video import RATE, Planes, encode_planes, luma
-from codrive.pipeline.errors import BadRecording
+from codrive.pipeline.core.errors import BadRecording
 from codrive.pipeline.ingest import checks
 from codrive.pipeline.ingest.checks import Rejected
 from codrive.pipeline.ingest.scenes import Camera, Scene

@@ -5,9 +5,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from codrive.pipeline.errors import BadRecording, UserError
+from codrive.pipeline.core.errors import BadRecording, UserError
+from codrive.pipeline.core.progress import Progress, say
 from codrive.pipeline.ingest.readers.opendv import downloaded, read_list
-from codrive.pipeline.progress import Progress, say
 
 FORMAT = "bestvideo[height<=1080]/best[height<=1080]"  # no sound, so no merging
 

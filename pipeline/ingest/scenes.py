@@ -15,9 +15,9 @@ from scipy.spatial.transform import Rotation
 
 from codrive.pipeline.clips.footage import Footage
 from codrive.pipeline.clips.projection import rigid
-from codrive.pipeline.errors import BadRecording
+from codrive.pipeline.core.errors import BadRecording
+from codrive.pipeline.core.seeds import digest
 from codrive.pipeline.params.data import Split
-from codrive.pipeline.seeds import digest
 
 
 @dataclass(frozen=True)

@@ -13,15 +13,15 @@ import cv2
 
 from codrive.pipeline.clips.findings import FINDINGS, Findings, Rejection, read_findings
 from codrive.pipeline.clips.shards import merge_sets, write_shard
-from codrive.pipeline.errors import BadRecording, UserError
+from codrive.pipeline.core.errors import BadRecording, UserError
+from codrive.pipeline.core.progress import say
+from codrive.pipeline.core.seeds import digest, random_stream
 from codrive.pipeline.ingest.checks import FAULTS
 from codrive.pipeline.ingest.cutting import cut_clips
 from codrive.pipeline.ingest.readers import covla, logs, nuscenes, opendv, openmars, pandaset, video, waymo
 from codrive.pipeline.ingest.scenes import Scene
 from codrive.pipeline.params.data import ClipSize, Source
-from codrive.pipeline.progress import say
-from codrive.pipeline.seeds import digest, random_stream
-from codrive.pipeline.units import Crew, run_units
+from codrive.pipeline.runner.units import Crew, run_units
 
 READERS: dict[str, Callable[[Source, ClipSize], Iterable[Scene]]] = {
     "video": video.scenes,

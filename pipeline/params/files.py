@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-from codrive.pipeline.errors import UserError
-from codrive.pipeline.files import require_within
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.files import require_within
 from codrive.pipeline.params.root import Params
 
 PARAMS = Path("params.yaml")
@@ -58,7 +58,7 @@ def _merged(values: Any, changes: Any) -> Any:
     return values
 
 
-def checked(kind: type[Kind], values: Any, origin: object) -> Kind:
+def checked[Kind: BaseModel](kind: type[Kind], values: Any, origin: object) -> Kind:
     try:
         return kind.model_validate(values)
     except ValidationError as error:

@@ -14,10 +14,10 @@ from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.projection import HALF_PIXEL
 from codrive.pipeline.clips.shards import read_clip, read_manifest
 from codrive.pipeline.clips.video import RATE
-from codrive.pipeline.errors import UserError
-from codrive.pipeline.files import require_empty
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.files import require_empty
+from codrive.pipeline.core.seeds import digest
 from codrive.pipeline.scenes.scene import vehicle_poses
-from codrive.pipeline.seeds import digest
 from codrive.pipeline.simulate.rig import transform
 
 VERSION = "v1.0-codrive"

@@ -10,11 +10,11 @@ from jaxtyping import Float
 from scipy.interpolate import CubicSpline
 
 from codrive.pipeline.clips.video import RATE
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.tables import read_rows
 from codrive.pipeline.scenes.spec import MOST_FRAMES
 from codrive.pipeline.simulate.lanes import arc_length, headings, resample, wrap
 from codrive.pipeline.simulate.routes import boxes_overlap
-from codrive.pipeline.tables import read_rows
 
 Poses = Float[np.ndarray, "time xyz_yaw"]
 STEP, RADIUS, LANE, LANE_CHANGE = 0.05, 10.0, 3.5, 20.0  # metres

@@ -14,12 +14,12 @@ from codrive.pipeline.clips.cropping import Crop
 from codrive.pipeline.clips.footage import read_image
 from codrive.pipeline.clips.format import VIEWS, Calibration, vehicle_names
 from codrive.pipeline.clips.projection import pinhole
+from codrive.pipeline.clips.prompts import without_motion
 from codrive.pipeline.clips.shards import read_clip, read_manifest
 from codrive.pipeline.clips.video import RATE
-from codrive.pipeline.errors import BadRecording, UserError
+from codrive.pipeline.core.errors import BadRecording, UserError
 from codrive.pipeline.params.files import checked, read_yaml
 from codrive.pipeline.params.simulation import Rig
-from codrive.pipeline.prompts import without_motion
 from codrive.pipeline.scenes import paths
 from codrive.pipeline.scenes.spec import RIGS, FromClip, SceneFile, SceneRig, Vehicle
 from codrive.pipeline.simulate import rig as mounting

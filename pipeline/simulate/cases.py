@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from codrive.pipeline.clips.format import VIEWS, Calibration, Clip, Meta, vehicle_names
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.seeds import random_stream
 from codrive.pipeline.params.data import ClipSize
 from codrive.pipeline.params.simulation import Mode, Planning, Rig, Style
-from codrive.pipeline.seeds import random_stream
 from codrive.pipeline.simulate import rig as mounting
 from codrive.pipeline.simulate.metadata import describe, details, visible_frames
 from codrive.pipeline.simulate.planner import Planner

@@ -10,15 +10,15 @@ from pathlib import Path
 
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.shards import write_shard
-from codrive.pipeline.errors import UserError
-from codrive.pipeline.files import file_hash
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.files import file_hash
+from codrive.pipeline.core.seeds import digest
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.params.simulation import CaseSet, Simulate
-from codrive.pipeline.seeds import digest
+from codrive.pipeline.runner.stores import SharedStore
+from codrive.pipeline.runner.units import Crew, fill_store
 from codrive.pipeline.simulate.cases import Case, Recorder
 from codrive.pipeline.simulate.scenario import Simulator
-from codrive.pipeline.stores import SharedStore
-from codrive.pipeline.units import Crew, fill_store
 
 STATISTICS = "statistics.json"
 Shards = dict[str, list[Case]]

@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from codrive.pipeline.errors import UserError
-from codrive.pipeline.files import require_within
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.files import require_within
 from codrive.pipeline.simulate.lanes import NONE, Lane, LaneGraph
 
 if TYPE_CHECKING:

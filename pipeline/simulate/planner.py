@@ -8,8 +8,8 @@ from itertools import islice
 import numpy as np
 from jaxtyping import Float, Int
 
+from codrive.pipeline.core.seeds import random_stream
 from codrive.pipeline.params.simulation import Mode, Planning, Rig
-from codrive.pipeline.seeds import random_stream
 from codrive.pipeline.simulate.interactions import Pairs, distances_pass
 from codrive.pipeline.simulate.lanes import LaneGraph
 from codrive.pipeline.simulate.routes import boxes_overlap, sample_routes

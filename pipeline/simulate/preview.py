@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from codrive.pipeline.errors import UserError
-from codrive.pipeline.files import require_empty
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.files import require_empty
+from codrive.pipeline.core.progress import Progress, say
+from codrive.pipeline.core.seeds import random_stream
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.params.simulation import Mode
-from codrive.pipeline.progress import Progress, say
-from codrive.pipeline.seeds import random_stream
 from codrive.pipeline.simulate.cases import SEEDS
 from codrive.pipeline.simulate.lanes import LaneGraph, wrap
 from codrive.pipeline.simulate.opendrive import read_opendrive

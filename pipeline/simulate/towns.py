@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 from jaxtyping import Float
 
-from codrive.pipeline.seeds import random_stream
+from codrive.pipeline.core.seeds import random_stream
 from codrive.pipeline.simulate.lanes import NONE, Lane, LaneGraph, resample
 
 STREETS = 5  # in each direction

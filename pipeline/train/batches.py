@@ -14,14 +14,14 @@ from torch import Tensor
 from codrive.models.cameras import Cameras
 from codrive.models.flow import Conditions, Latents, Prompt, flow_times
 from codrive.models.pipeline import CoDrivePipeline
-from codrive.pipeline import layout
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.shards import Row, read_sample
-from codrive.pipeline.latents import EncodedClip, Excerpt, member_of
-from codrive.pipeline.loading import load_pipeline
+from codrive.pipeline.core import layout
+from codrive.pipeline.core.seeds import random_stream, seed_of
+from codrive.pipeline.model_io.latents import EncodedClip, Excerpt, member_of
+from codrive.pipeline.model_io.loading import load_pipeline
 from codrive.pipeline.params.training import Recipe
-from codrive.pipeline.seeds import random_stream, seed_of
-from codrive.pipeline.stores import open_storage
+from codrive.pipeline.runner.stores import open_storage
 from codrive.pipeline.train.schedule import Step
 
 TIME_STRIDE = 4

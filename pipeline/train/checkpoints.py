@@ -14,7 +14,7 @@ import torch.distributed.checkpoint as dcp
 from pydantic import BaseModel
 from torch import Tensor
 
-from codrive.pipeline.errors import UserError, check_version
+from codrive.pipeline.core.errors import UserError, check_version
 from codrive.pipeline.train.model import Start
 
 FORMAT_VERSION = 1

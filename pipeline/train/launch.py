@@ -10,11 +10,11 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from codrive.pipeline.cluster import connected_ray, on_cluster
-from codrive.pipeline.errors import UserError
-from codrive.pipeline.progress import say
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.progress import say
+from codrive.pipeline.runner.cluster import connected_ray, on_cluster
+from codrive.pipeline.runner.units import ATTEMPTS
 from codrive.pipeline.train.loop import Job, train
-from codrive.pipeline.units import ATTEMPTS
 
 PATIENCE = timedelta(minutes=30)  # with a worker that is still loading
 

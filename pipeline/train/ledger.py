@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core.errors import UserError
 
 DECISIONS = ("keep", "retrain", "continue")
 STEPS, CODE = "steps", "the training code"  # the steps are those of the last phase

@@ -17,10 +17,10 @@ import torch
 
 from codrive.models.encoders import Frames
 from codrive.models.flow import flow_loss
-from codrive.pipeline import progress
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core import progress
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.seeds import seed_of
 from codrive.pipeline.params.training import Recipe, Stage, Training
-from codrive.pipeline.seeds import seed_of
 from codrive.pipeline.train.batches import Loader, Sample
 from codrive.pipeline.train.checkpoints import Checkpoints, Progress
 from codrive.pipeline.train.meter import Meter

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import torch
 
 from codrive.models.transformer import CoDriveTransformer
-from codrive.pipeline.costs import Dimensions, global_share
 from codrive.pipeline.train.batches import Batch
+from codrive.pipeline.train.costs import Dimensions, global_share
 
 
 def matrix_rate(device: torch.device, dtype: torch.dtype) -> float:

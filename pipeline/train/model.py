@@ -12,12 +12,12 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from codrive.models.transformer import CoDriveTransformer, is_added
-from codrive.pipeline import layout
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core import layout
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.seeds import seed_of
+from codrive.pipeline.model_io.weights import Weights, base_of, open_weights, read_config, write_denoiser
 from codrive.pipeline.params.training import Backbone, Recipe
-from codrive.pipeline.seeds import seed_of
-from codrive.pipeline.tensors import own_part, whole
-from codrive.pipeline.weights import Weights, base_of, open_weights, read_config, write_denoiser
+from codrive.pipeline.train.tensors import own_part, whole
 
 ADAPTED = r"transformer_blocks\.\d+\.(attn\.(to_[qkv]|to_out\.0|add_[qkv]_proj|to_add_out)|ff\w*\.net\.(0\.proj|2))"
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from codrive.models.transformer import CoDriveTransformer
-from codrive.pipeline.muon import Muon
 from codrive.pipeline.params.training import Recipe
-from codrive.pipeline.tensors import whole
+from codrive.pipeline.train.muon import Muon
+from codrive.pipeline.train.tensors import whole
 
 
 def _kind(name: str, weight: Tensor, recipe: Recipe, from_scratch: bool) -> str:

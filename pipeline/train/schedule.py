@@ -7,8 +7,8 @@ from itertools import count
 import numpy as np
 import pyarrow as pa
 
+from codrive.pipeline.core.seeds import random_stream, seed_of
 from codrive.pipeline.params.training import Phase, Shape, Stage, Task
-from codrive.pipeline.seeds import random_stream, seed_of
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from codrive.pipeline.costs import shard_size
 from codrive.pipeline.params.training import Training
+from codrive.pipeline.train.costs import shard_size
 
 
 def distribute(model: Any, training: Training, device: torch.device, half: bool) -> None:

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import torch
 
-from codrive.pipeline import layout
-from codrive.pipeline.errors import UserError
-from codrive.pipeline.files import link_tree
+from codrive.pipeline.core import layout
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.files import link_tree
 from codrive.pipeline.train.checkpoints import complete_checkpoints, load_tensors, read_progress, require_whole
 from codrive.pipeline.train.ledger import Ledger
 from codrive.pipeline.train.model import build, save

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 
-from codrive.pipeline.costs import sequence_size
 from codrive.pipeline.params.training import Training
+from codrive.pipeline.train.costs import sequence_size
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from codrive.pipeline.devices import device_type
-from codrive.pipeline.errors import UserError, explained
+from codrive.pipeline.core.errors import UserError, explained
 from codrive.pipeline.params.files import PARAMS, read_yaml, validated
-from codrive.pipeline.stages import stage_context
+from codrive.pipeline.runner.devices import device_type
+from codrive.pipeline.runner.stage import stage_context
 from codrive.pipeline.train.launch import PATIENCE, saving_on_signals, stop_file, train_here
-from codrive.pipeline.train.stage import open_run
+from codrive.pipeline.train.run import open_run
 
 
 def main(arguments: list[str]) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 import psutil
 import pytest
 
-from codrive.pipeline.files import tree_hashes
+from codrive.pipeline.core.files import tree_hashes
 from tests.drills.running import Run
-from tests.pipeline.test_training import history, job_for
+from tests.pipeline.train.test_training import history, job_for
 from tests.pipeline.workspaces import Workspace
 
 pytestmark = [pytest.mark.drill, pytest.mark.long]

@@ -13,12 +13,12 @@ import pytest
 
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.shards import read_clips, read_manifest, write_shard
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.params.files import preset, validated, with_overrides
 from tests.drills.running import cost, limited, refused
-from tests.pipeline import datasets
-from tests.pipeline.recordings import numbered_frames, write_kitti, write_video
-from tests.pipeline.test_cutting import panning
+from tests.pipeline.ingest import datasets
+from tests.pipeline.ingest.recordings import numbered_frames, write_kitti, write_video
+from tests.pipeline.ingest.test_cutting import panning
 
 pytestmark = pytest.mark.drill
 CAP = limited(data=2_000_000_000, cpu=15)

@@ -2,10 +2,10 @@ import socket
 
 import pytest
 
-from codrive.pipeline.errors import UserError
-from codrive.pipeline.files import resumable, tree_hashes
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.files import resumable, tree_hashes
 from tests.drills.running import Run, limited, read_only, refused
-from tests.pipeline.recordings import numbered_frames, write_video
+from tests.pipeline.ingest.recordings import numbered_frames, write_video
 
 pytestmark = pytest.mark.drill
 OUTPUTS = {

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from codrive.flows.ablation_tables import SCORES, TABLES, Outcome, write_tables
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.files import tree_hashes
 from codrive.pipeline.evaluate.summary import METRICS
-from codrive.pipeline.files import tree_hashes
 from codrive.pipeline.params.files import preset, validated, with_overrides
-from codrive.pipeline.select.stage import model_for
+from codrive.pipeline.train.selection import model_for
 
 AFTER = {"select", "painter", "export", "generate", "evaluate", "report"}
 EDITS = {

@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 from codrive.flows.graph import dvc, stages_for
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.params.files import read_yaml
-from tests.pipeline.carla_double.setup import free_port
-from tests.pipeline.test_collection import cmdline, wait_for
+from tests.pipeline.simulate.carla_double.setup import free_port
+from tests.pipeline.simulate.test_collection import cmdline, wait_for
 from tests.pipeline.workspaces import Workspace
 
 

@@ -1,7 +1,7 @@
 import pytest
 
+from codrive.pipeline.cli.ingest import ingest_folder
 from codrive.pipeline.clips.shards import read_clips
-from codrive.pipeline.ingest.command import ingest_folder
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from codrive.pipeline.params.files import read_yaml, validated, with_overrides
-from codrive.pipeline.stages import stage_context
+from codrive.pipeline.runner.stage import stage_context
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Workspace:
         outputs = [own["outs"] for own in graph.values() if own.get("cmd") == f"codrive stage {name} {item}".strip()]
         self.run("rm", "-rf", *outputs[0] if outputs else [f"outputs/stages/{item}", f"outputs/logs/{item}"])
         with stage_context(name, item) as context:
-            importlib.import_module(f"codrive.pipeline.{name}.stage").run(context)
+            importlib.import_module(f"codrive.pipeline.stages.{name}").run(context)
 
     def repro(self, *targets):
         """The stages that ran, apart from the one that always does."""

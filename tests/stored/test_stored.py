@@ -10,12 +10,12 @@ import pytest
 import torch
 
 from codrive.pipeline.clips.shards import read_clips, read_manifest
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.evaluate.scores import read_summary
 from codrive.pipeline.evaluate.summary import table
-from codrive.pipeline.latents import clip_cameras
-from codrive.pipeline.loading import load_pipeline
+from codrive.pipeline.model_io.latents import clip_cameras
+from codrive.pipeline.model_io.loading import load_pipeline
 from codrive.pipeline.params.training import Recipe
-from codrive.pipeline.scores import read_summary
 from codrive.pipeline.train.checkpoints import load_tensors, read_progress
 from codrive.pipeline.train.model import build
 from codrive.pipeline.train.optimizers import Updater

@@ -9,9 +9,9 @@ from typing import TypeVar
 import msgspec
 
 from codrive.pipeline.clips.footage import IMAGES
-from codrive.pipeline.errors import BadRecording
-from codrive.pipeline.files import require_within
-from codrive.pipeline.tables import LARGEST_TEXT
+from codrive.pipeline.core.errors import BadRecording
+from codrive.pipeline.core.files import require_within
+from codrive.pipeline.core.tables import LARGEST_TEXT
 
 LARGEST_TABLE = 20_000  # MB, of a file that is streamed; real ones reach 1,400
 Kind = TypeVar("Kind")
@@ -28,7 +28,7 @@ def reading(path: Path, megabytes: int = LARGEST_TEXT) -> Iterator[None]:
         raise BadRecording(f"{path} cannot be read: {error}") from error
 
 
-def read_json(path: Path, kind: type[Kind]) -> Kind:
+def read_json[Kind](path: Path, kind: type[Kind]) -> Kind:
     with reading(path):
         return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=kind, strict=False)
 

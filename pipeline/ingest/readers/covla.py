@@ -13,8 +13,8 @@ from scipy.spatial.transform import Rotation
 
 from codrive.pipeline.clips.footage import Images, Video
 from codrive.pipeline.clips.projection import rigid
-from codrive.pipeline.errors import BadRecording, UserError
-from codrive.pipeline.files import file_stamps, visible_files
+from codrive.pipeline.core.errors import BadRecording, UserError
+from codrive.pipeline.core.files import file_stamps, visible_files
 from codrive.pipeline.ingest.readers.common import reading
 from codrive.pipeline.ingest.scenes import Camera, Rig, Scene
 from codrive.pipeline.params.data import ClipSize, Source

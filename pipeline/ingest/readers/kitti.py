@@ -7,9 +7,9 @@ from jaxtyping import Float64
 
 from codrive.pipeline.clips.format import FORWARD_LEFT_UP_FROM_CAMERA
 from codrive.pipeline.clips.projection import rigid
-from codrive.pipeline.errors import BadRecording
+from codrive.pipeline.core.errors import BadRecording
+from codrive.pipeline.core.tables import read_rows
 from codrive.pipeline.ingest.scenes import from_matrices
-from codrive.pipeline.tables import read_rows
 
 CAMERA_OF_FOLDER = {"image_r": 1, "image_1": 1, "image_2": 2, "image_3": 3}
 

@@ -12,14 +12,14 @@ from pydantic import Field, RootModel
 from codrive.pipeline.clips.footage import VIDEOS, Images, Video
 from codrive.pipeline.clips.format import VIEWS
 from codrive.pipeline.clips.projection import pinhole
-from codrive.pipeline.errors import BadRecording, UserError
-from codrive.pipeline.files import file_stamps, visible_files
+from codrive.pipeline.core.errors import BadRecording, UserError
+from codrive.pipeline.core.files import file_stamps, visible_files
+from codrive.pipeline.core.tables import read_rows
 from codrive.pipeline.ingest.readers.common import numbered_images
 from codrive.pipeline.ingest.scenes import Camera, Rig, Scene, from_quaternions
 from codrive.pipeline.params.base import Group, Positive
 from codrive.pipeline.params.data import ClipSize, Source
 from codrive.pipeline.params.files import checked, read_yaml
-from codrive.pipeline.tables import read_rows
 
 COLUMNS = ("time", "x", "y", "z", "qw", "qx", "qy", "qz")
 MOST_VEHICLES = 26

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.ingest.readers.nuscenes_tables import Channels, open_rigs, read_tables, stamp
 from codrive.pipeline.ingest.scenes import Scene
 from codrive.pipeline.params.data import ClipSize, Source, Split

@@ -13,11 +13,11 @@ import numpy as np
 from msgspec import Struct
 
 from codrive.pipeline.clips.footage import Images
-from codrive.pipeline.errors import BadRecording
-from codrive.pipeline.files import file_stamps
+from codrive.pipeline.core.errors import BadRecording
+from codrive.pipeline.core.files import file_stamps
+from codrive.pipeline.core.seeds import digest
 from codrive.pipeline.ingest.readers.common import LARGEST_TABLE, read_json, reading
 from codrive.pipeline.ingest.scenes import Camera, Rig, from_quaternions
-from codrive.pipeline.seeds import digest
 
 CHUNK = 1 << 20  # bytes
 BETWEEN_ROWS = re.compile(rb"}\s*,\s*(?={)")
@@ -122,7 +122,7 @@ def read_tables(folder: Path, wanted: Callable[[str], bool]) -> list[tuple[Scene
     return [(row, channels[row.token]) for row in read_json(folder / "scene.json", list[SceneRow])]
 
 
-def _chunks(path: Path, kind: type[list[Row]]) -> Iterator[list[Row]]:
+def _chunks[Row](path: Path, kind: type[list[Row]]) -> Iterator[list[Row]]:
     decoder = msgspec.json.Decoder(kind, strict=False)
     with reading(path, LARGEST_TABLE), path.open("rb") as file:
         text = file.read(CHUNK)

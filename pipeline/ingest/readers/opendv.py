@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from codrive.pipeline.clips.footage import VIDEOS
-from codrive.pipeline.errors import BadRecording, UserError
-from codrive.pipeline.files import visible_files
+from codrive.pipeline.core.errors import BadRecording, UserError
+from codrive.pipeline.core.files import visible_files
 from codrive.pipeline.ingest.checks import Rejected
 from codrive.pipeline.ingest.readers.common import read_json, reading
 from codrive.pipeline.ingest.readers.video import video_parts

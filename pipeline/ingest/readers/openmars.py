@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from codrive.pipeline.clips.format import VIEWS
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.ingest.readers.nuscenes_tables import open_rigs, read_tables, stamp
 from codrive.pipeline.ingest.scenes import Scene
 from codrive.pipeline.params.data import ClipSize, Source

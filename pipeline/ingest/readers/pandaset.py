@@ -10,8 +10,8 @@ from msgspec.structs import astuple
 
 from codrive.pipeline.clips.footage import Images
 from codrive.pipeline.clips.projection import pinhole
-from codrive.pipeline.errors import BadRecording, UserError
-from codrive.pipeline.files import file_stamps, visible_files
+from codrive.pipeline.core.errors import BadRecording, UserError
+from codrive.pipeline.core.files import file_stamps, visible_files
 from codrive.pipeline.ingest.readers.common import read_json
 from codrive.pipeline.ingest.scenes import Camera, Rig, Scene, from_quaternions
 from codrive.pipeline.params.data import ClipSize, Source

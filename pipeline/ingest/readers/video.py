@@ -12,13 +12,13 @@ import numpy as np
 
 from codrive.pipeline.clips.footage import IMAGES, VIDEOS, Images, Video, video_length
 from codrive.pipeline.clips.video import RATE
-from codrive.pipeline.errors import BadRecording, UserError
-from codrive.pipeline.files import file_stamps, visible_files
+from codrive.pipeline.core.errors import BadRecording, UserError
+from codrive.pipeline.core.files import file_stamps, visible_files
+from codrive.pipeline.core.tables import read_rows
 from codrive.pipeline.ingest.readers.common import numbered_images
 from codrive.pipeline.ingest.readers.kitti import read_track
 from codrive.pipeline.ingest.scenes import Camera, Rig, Scene
 from codrive.pipeline.params.data import ClipSize, Source
-from codrive.pipeline.tables import read_rows
 
 PART = 600  # seconds of a long video that make one unit of work and one shard
 TEXTS = ("poses.txt", "calib.txt", "times.txt")
@@ -75,7 +75,7 @@ def video_parts(
     """A video without poses, less `head` and `tail` seconds, in parts that join without losing a clip."""
     try:
         length, seekable = video_length(path)
-    except (BadRecording, av.FFmpegError):
+    except BadRecording, av.FFmpegError:
         length, seekable = math.inf, False  # the worker reports it
     stride, end = (source.stride or size.frames) / RATE, length - tail if tail else math.inf
     step, overhang = math.ceil(PART / stride) * stride, size.frames / RATE

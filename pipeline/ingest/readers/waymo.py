@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 from codrive.pipeline.clips.footage import Images
 from codrive.pipeline.clips.format import FORWARD_LEFT_UP_FROM_CAMERA
 from codrive.pipeline.clips.projection import pinhole, rigid
-from codrive.pipeline.errors import BadRecording, UserError
-from codrive.pipeline.files import file_stamps, visible_files
+from codrive.pipeline.core.errors import BadRecording, UserError
+from codrive.pipeline.core.files import file_stamps, visible_files
 from codrive.pipeline.ingest.readers.common import LARGEST_TABLE, reading
 from codrive.pipeline.ingest.readers.waymo_records import read_frames
 from codrive.pipeline.ingest.scenes import Camera, Rig, Scene, from_matrices

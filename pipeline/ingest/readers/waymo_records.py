@@ -10,7 +10,7 @@ from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 
-from codrive.pipeline.errors import BadRecording
+from codrive.pipeline.core.errors import BadRecording
 
 LONGEST_RECORD = 256 << 20  # bytes; a real one has about 5 MB
 # Each field's number and type. A type in a list is repeated.

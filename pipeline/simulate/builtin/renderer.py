@@ -16,9 +16,9 @@ from jaxtyping import Float, Int, UInt8
 from scipy.ndimage import find_objects
 
 from codrive.pipeline.clips.format import Truth
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.seeds import random_stream
 from codrive.pipeline.params.simulation import Style, is_map_file
-from codrive.pipeline.seeds import random_stream
 from codrive.pipeline.simulate.builtin import shaders
 from codrive.pipeline.simulate.builtin.cars import car_mesh
 from codrive.pipeline.simulate.builtin.looks import LOOKS, weather_uniforms

@@ -8,9 +8,9 @@ import numpy as np
 
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.projection import at, in_image, lift, pixel_centres, project
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.progress import say
 from codrive.pipeline.params.root import Params
-from codrive.pipeline.progress import say
 from codrive.pipeline.simulate.cases import Recorder
 from codrive.pipeline.simulate.collection import list_shards, open_simulator
 

@@ -5,9 +5,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.processes import listening, start_watched
 from codrive.pipeline.params.simulation import Carla
-from codrive.pipeline.processes import listening, start_watched
 
 HOST = "127.0.0.1"
 PORTS_PER_WORKER = 10  # the server takes its port and the next two

@@ -8,15 +8,15 @@ from typing import TypeVar
 import carla
 
 from codrive.pipeline.clips.video import RATE
-from codrive.pipeline.errors import UserError
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.progress import say
 from codrive.pipeline.params.simulation import Carla, Style
-from codrive.pipeline.progress import say
+from codrive.pipeline.runner.units import worker_slot
 from codrive.pipeline.simulate.carla.server import HOST, PORTS_PER_WORKER, TRAFFIC_MANAGER, Server
 from codrive.pipeline.simulate.carla.take import Take
 from codrive.pipeline.simulate.lanes import LaneGraph
 from codrive.pipeline.simulate.opendrive import lane_graph
 from codrive.pipeline.simulate.scenario import Footage, Rejected, Scenario
-from codrive.pipeline.units import worker_slot
 
 TRIES = 3
 MOST_LOADS = 8  # for one server: each load of a world leaks memory

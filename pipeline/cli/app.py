@@ -1,0 +1,271 @@
+"""The `codrive` command. Each verb imports what it needs, so that --help answers at once."""
+
+import atexit
+import gc
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from codrive.pipeline.core.errors import explained
+
+if TYPE_CHECKING:
+    from codrive.pipeline.params.root import Params
+
+app = typer.Typer(
+    help="Multi-vehicle driving video generation.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a parameter.")]
+NewFolder = Annotated[Path, typer.Option(help="A new or empty folder.")]
+
+
+def _params(overrides: list[str] | None) -> "Params":
+    from codrive.pipeline.params.files import command_params
+
+    return command_params(overrides or [])
+
+
+@app.command()
+def init(
+    folder: Path,
+    preset: Annotated[str, typer.Option(help="smoke, quick, study, lora, node or paper.")] = "quick",
+    overrides: Overrides = None,
+) -> None:
+    """Make a workspace in which `dvc repro` runs the pipeline."""
+    from codrive.pipeline.cli.init import init_workspace
+
+    init_workspace(folder, preset, overrides or [])
+    print(f"Ready. Run `dvc repro` in {folder}")
+
+
+@app.command()
+def ingest(
+    source: Annotated[str, typer.Argument(help="nuscenes, waymo, pandaset, opendv, covla, openmars, video or logs.")],
+    root: Path,
+    out: NewFolder,
+    frames: Annotated[int | None, typer.Option(help="Frames in every clip: 4k+1.")] = None,
+    split: Annotated[str | None, typer.Option(help="Only train, val or test.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Cut a dataset or your own recordings into 10 Hz clips."""
+    from codrive.pipeline.cli.ingest import ingest_folder
+
+    options = [] if frames is None else [f"clips.frames={frames}", f"sources.{source}.min_frames={frames}"]
+    options += [] if split is None else [f"sources.{source}.splits=[{split}]"]
+    count = ingest_folder(source, root, out, [*(overrides or []), *options])
+
+    from codrive.pipeline.report.data import write_data_report
+
+    write_data_report(out, out / "report.html")
+    print(f"{count} clips in {out}. See {out / 'report.html'}")
+
+
+@app.command()
+def download_opendv(root: Path, mini: Annotated[bool, typer.Option(help="Only the Mini set.")] = False) -> None:
+    """Fetch the videos of OpenDV's list, which ROOT holds, with yt-dlp."""
+    from codrive.pipeline.ingest import download
+
+    download.download_opendv(root, mini)
+
+
+@app.command()
+def setup_vllm(overrides: Overrides = None) -> None:
+    """Install vLLM into an environment of its own, for captioning."""
+    from codrive.pipeline.caption.server import set_up
+
+    set_up(_params(overrides).runtime.vllm)
+
+
+@app.command()
+def plan(
+    town: Annotated[Path, typer.Option("--map", help="An OpenDRIVE file.")],
+    out: NewFolder,
+    count: Annotated[int, typer.Option(min=1, max=1_000_000)] = 24,
+    seed: int = 0,
+    overrides: Overrides = None,
+) -> None:
+    """Preview scenarios on a map, without a simulator."""
+    from codrive.pipeline.simulate.preview import preview
+
+    preview(_params(overrides), town, count, seed, out)
+    print(f"See {out / 'plans.png'}")
+
+
+@app.command()
+def collect(overrides: Overrides = None) -> None:
+    """Simulate into the shared storage at runtime.collection, for `dvc repro` to adopt. Run it again to resume."""
+    from codrive.pipeline.runner.fingerprints import code_fingerprint
+    from codrive.pipeline.simulate import collection
+
+    collection.collect(_params(overrides), code_fingerprint("simulate"))
+
+
+@app.command()
+def carla_check(overrides: Overrides = None) -> None:
+    """Film one case on a real CARLA server, and check its synchronisation and geometry."""
+    from codrive.pipeline.simulate.carla.check import check_carla
+
+    check_carla(_params(overrides))
+
+
+@app.command()
+def evaluate(
+    clips: Path,
+    out: NewFolder,
+    videos: Annotated[Path | None, typer.Option(help="A folder of ID/a_left.mp4 and so on, or a set of clips.")] = None,
+    camera_height: Annotated[float | None, typer.Option(help="Metres. Odometry then needs no depth network.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Score generated videos, or the recording itself."""
+    from codrive.pipeline.cli.evaluate import evaluate_folder
+
+    height = [] if camera_height is None else [f"evaluate.camera_height={camera_height}"]
+    evaluate_folder(clips, videos, _params([*(overrides or []), *height]), out)
+
+
+@app.command()
+def export_cases(clips: Path, out: NewFolder) -> None:
+    """Write each case's first frames, prompt and cameras, for another generator."""
+    from codrive.pipeline.cli.evaluate import export_cases as export
+
+    print(f"{export(clips, out)} cases in {out}")
+
+
+@app.command()
+def generate_cases(
+    clips: Path,
+    out: NewFolder,
+    model: Path = Path("outputs/model"),
+    checkpoint: Annotated[Path | None, typer.Option(help="A stage's denoiser, such as outputs/stages/stage3.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Generate any posed clips anew from their first frames, for `codrive evaluate`."""
+    from codrive.pipeline.generate.cases import generate_folder
+
+    generate_folder(clips, model, checkpoint, _params(overrides), out)
+    print(f"Score them with --videos {out / 'codrive'}")
+
+
+@app.command()
+def sensitivity(clips: Path, out: NewFolder, overrides: Overrides = None) -> None:
+    """How the consistency metrics respond to depth noise and to a moved vehicle (figure 5)."""
+    from codrive.pipeline.evaluate import analyses
+
+    analyses.sensitivity(clips, _params(overrides), out)
+    print(f"See {out / 'sensitivity.png'}")
+
+
+@app.command()
+def agreement(out: NewFolder, overrides: Overrides = None) -> None:
+    """Rank the workspace's methods again with the evaluators given by --set, and compare (table 6)."""
+    from codrive.pipeline.evaluate import analyses
+
+    analyses.agreement(_params(overrides), out)
+
+
+@app.command()
+def generate(scene: Path, out: NewFolder, model: Path = Path("outputs/model"), overrides: Overrides = None) -> None:
+    """Generate every camera of your own scene."""
+    from codrive.pipeline.cli.generate import generate_scene
+
+    generate_scene(scene, model, out, _params(overrides))
+    print(f"See {out / 'preview.mp4'}")
+
+
+@app.command()
+def export_nuscenes(
+    clips: Path, out: NewFolder, camera_height: Annotated[float, typer.Option(help="Metres above the road.")] = 1.65
+) -> None:
+    """Write a generated scene, or any posed clips, in nuScenes' format."""
+    from codrive.pipeline.scenes import nuscenes
+
+    nuscenes.export_nuscenes(clips, out, camera_height)
+    print(f"Open it with NuScenes(version='{nuscenes.VERSION}', dataroot='{out}')")
+
+
+@app.command()
+def estimate(
+    gpu_memory: Annotated[float, typer.Option(min=1, help="GB.")] = 80,
+    teraflops: Annotated[float, typer.Option(min=0.001, help="What a GPU sustains.")] = 400,
+    overrides: Overrides = None,
+) -> None:
+    """Tokens, epochs, memory, disk and GPU-hours for each phase of training."""
+    from codrive.pipeline.train.estimate import print_estimates
+
+    print_estimates(_params(overrides), gpu_memory, teraflops)
+
+
+@app.command()
+def decide(stage: str, decision: Annotated[str, typer.Argument(help="keep, retrain or continue.")]) -> None:
+    """Say what the next run does with a training stage's saved work, after an edit."""
+    from codrive.pipeline.core import layout
+    from codrive.pipeline.train.ledger import Ledger
+
+    Ledger(layout.STATE / f"train-{stage}").decide(decision)
+
+
+@app.command()
+def export(
+    stage: str,
+    out: NewFolder,
+    step: Annotated[int | None, typer.Option(help="By default the latest checkpoint.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Write a whole model from a training stage, which may still be running."""
+    from codrive.pipeline.cli.export import export_stage
+
+    export_stage(stage, step, _params(overrides), out)
+    print(f"Use it with --model {out}")
+
+
+@app.command()
+def clean(stages: Annotated[list[str] | None, typer.Argument(help="As they are listed, or `all`.")] = None) -> None:
+    """List the stages' resume state and caches, or delete those named. Outputs stay."""
+    from codrive.pipeline.cli.clean import clean_state
+
+    clean_state(stages or [])
+
+
+@app.command()
+def doctor(
+    train: Annotated[bool, typer.Option(help="Rehearse every phase of training instead.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Check that everything the parameters need is there, and say how to fix what is not."""
+    if train:
+        from codrive.pipeline.cli.rehearsal import rehearse
+
+        rehearse(_params(overrides))
+    else:
+        from codrive.pipeline.cli.doctor import examine
+
+        examine(_params(overrides))
+
+
+@app.command()
+def parameters() -> None:
+    """List every parameter, with its type."""
+    from codrive.pipeline.params.reference import reference
+
+    print(reference())
+
+
+@app.command()
+def stage(name: str, item: Annotated[str, typer.Argument()] = "") -> None:
+    """Run one stage of dvc.yaml. `dvc repro` calls this."""
+    from codrive.pipeline.runner.stage import run_stage
+
+    run_stage(name, item)
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    # Importing torch and diffusers makes a million objects, and full collections would pass over them again and again.
+    gc.set_threshold(700, 10, 1000)
+    atexit.register(gc.freeze)
+    with explained():
+        app()

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, files, paths, processes, progress, seeds and text tables."""

@@ -1,1 +1,0 @@
-"""The encode stage: latents and text embeddings, computed once."""

@@ -1,1 +1,0 @@
-"""The export stage: the final model as one folder."""

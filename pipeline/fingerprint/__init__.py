@@ -1,1 +1,0 @@
-"""The fingerprint stage: tells DVC when code or raw data has changed."""

@@ -1,0 +1,1 @@
+"""Models on disk, and clips as a model reads them."""

@@ -1,0 +1,25 @@
+"""A shard of clips to a shard of latents."""
+
+from pathlib import Path
+from typing import Any
+
+from codrive.pipeline.clips.shards import Row, read_clip, write_indexed_shard
+from codrive.pipeline.model_io.latents import EncodedClip, Excerpt, member_of
+from codrive.pipeline.model_io.loading import load_pipeline
+from codrive.pipeline.params.data import Size
+
+
+class Encoder:
+    def __init__(self, encoders: Path, clips: Path, sizes: tuple[Size, ...], device: str) -> None:
+        self.pipeline, self.clips, self.sizes = load_pipeline(encoders, device), clips, sizes
+
+    def __call__(self, rows: list[Row], folder: Path) -> None:
+        write_indexed_shard(folder, Path(rows[0]["shard"]).stem, ((row, self.encode(row)) for row in rows))
+
+    def encode(self, row: Row) -> dict[str, Any]:
+        clip, whole = read_clip(self.clips, row), (range(row["vehicles"]), range(row["views"]), row["frames"])
+        sample = {"__key__": row["id"]}
+        for size in [(size.height, size.width) for size in self.sizes] or [(row["height"], row["width"])]:
+            excerpt = Excerpt.of(clip, row["description"], *whole, *size)
+            sample[member_of(*size)] = EncodedClip.encode(excerpt, self.pipeline).to_bytes()
+        return sample

@@ -1,1 +1,0 @@
-"""The select stage: which clips each training stage sees."""

@@ -1,0 +1,85 @@
+"""Captions go into a table of their own, so a new prompt rewrites no video."""
+
+import json
+import shutil
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from codrive.pipeline.caption.captioner import RESULT, Captioner, Model
+from codrive.pipeline.clips.shards import PLACE, Row, read_manifest
+from codrive.pipeline.core import layout
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.progress import say
+from codrive.pipeline.core.seeds import digest
+from codrive.pipeline.params.root import Params
+from codrive.pipeline.runner.stage import Context
+from codrive.pipeline.runner.units import Crew, run_units
+
+SCHEMA = pa.schema({"id": pa.string(), "caption": pa.string(), "failure": pa.string()})
+ROUNDS = 16  # of requests in a unit: enough to keep a server busy, and little to lose
+
+
+def run(context: Context) -> None:
+    clips = read_manifest(layout.REAL_CLIPS).filter(pc.field("description").is_null())
+    rows = clips.select(["id", *PLACE]).to_pylist()
+    results = caption_clips(rows, layout.REAL_CLIPS, context.params, context.state, context.code) if rows else []
+    pq.write_table(pa.Table.from_pylist(results, SCHEMA), layout.CAPTIONS)
+
+
+def caption_clips(rows: list[Row], clips: Path, params: Params, state: Path, code: str) -> list[Row]:
+    """Only clips that this model has not yet described under this prompt are asked about."""
+    settings, names = params.caption, {row["id"]: f"{row['id']} {row['shard_hash']}" for row in rows}
+    key = digest(code, settings.model_copy(update={"max_failed_share": 0}))
+    cache, failures = state / f"{key}.json", {}
+    known: dict[str, str] = {}
+    with suppress(FileNotFoundError, ValueError):  # a damaged cache is as good as none
+        known = json.loads(cache.read_text())
+    if wanted := [row for row in rows if names[row["id"]] not in known]:
+        load, crew, requests = _backend(params, state.absolute())
+        starts = range(0, len(wanted), ROUNDS * requests)
+        units = {wanted[start]["id"]: wanted[start : start + starts.step] for start in starts}
+        captioner = partial(Captioner, load, settings, clips.absolute())
+        for folder in run_units("Captioning batches", units, captioner, state / "batches", key, crew).values():
+            for id, (caption, failure) in json.loads((folder / RESULT).read_text()).items():
+                if failure:
+                    failures[id] = failure
+                else:
+                    known[names[id]] = caption
+        cache.with_suffix(".partial").write_text(json.dumps(known))
+        cache.with_suffix(".partial").replace(cache)
+        shutil.rmtree(state / "batches")
+    if failures:
+        counts = ", ".join(f"{count} {failure}" for failure, count in Counter(failures.values()).items())
+        summary = f"{len(failures)} of {len(rows)} clips got no caption ({counts}), such as {min(failures)}."
+        if len(failures) > settings.max_failed_share * len(rows):
+            raise UserError(f"{summary}\nChange caption.prompt or .max_tokens, or raise caption.max_failed_share.")
+        say(f"{summary} They train with an empty prompt.")
+    return [{"id": id, "caption": known.get(name, ""), "failure": failures.get(id)} for id, name in names.items()]
+
+
+def _backend(params: Params, logs: Path) -> tuple[Callable[[], Model], Crew, int]:
+    # Imported here: torch takes seconds to load, and often there is nothing to caption.
+    runtime, vllm = params.runtime, params.runtime.vllm
+    if params.caption.backend == "local":
+        from codrive.pipeline.caption.local import LocalModel
+        from codrive.pipeline.runner.devices import device_type, model_crew
+
+        return partial(LocalModel, params.caption, device_type(runtime)), model_crew(runtime), LocalModel.requests
+    from codrive.pipeline.caption.remote import RemoteModel
+
+    load = partial(
+        RemoteModel, params.caption, vllm.model_copy(update={"environment": vllm.environment.absolute()}), logs
+    )
+    if vllm.urls:
+        return load, Crew(runtime.workers and max(runtime.workers, len(vllm.urls))), vllm.requests
+    from codrive.pipeline.runner.devices import device_type
+
+    gpus = vllm.gpus_per_server if device_type(runtime) == "cuda" else 0
+    return load, Crew(max(runtime.model_workers // vllm.gpus_per_server, 1), gpus), vllm.requests

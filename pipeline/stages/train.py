@@ -1,0 +1,23 @@
+"""One of the five stages, starting from the one before. It trains within its state, and links the result out."""
+
+import signal
+import sys
+
+from codrive.pipeline.core import layout
+from codrive.pipeline.core.files import link_tree
+from codrive.pipeline.core.progress import say
+from codrive.pipeline.runner.devices import device_type
+from codrive.pipeline.runner.stage import Context
+from codrive.pipeline.train.launch import launch
+from codrive.pipeline.train.run import open_run
+
+
+def run(context: Context) -> None:
+    (job, ledger), runtime = open_run(context), context.params.runtime
+    if not ledger.finished.exists():
+        if not launch(job, runtime.model_workers, device_type(runtime)):
+            say(f"{job.name} is saved. Run again to continue.")
+            sys.exit(128 + signal.SIGTERM)
+        ledger.finished.touch()
+    link_tree(job.out, layout.CHECKPOINTS / job.name)
+    link_tree(ledger.result / "logs", layout.LOGS / job.name)

@@ -1,0 +1,101 @@
+"""Which clips each training stage sees, and which options its model has."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from codrive.pipeline.clips.shards import PLACE, read_manifest
+from codrive.pipeline.core import layout
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.seeds import digest
+from codrive.pipeline.params.root import REAL, SIMULATED, Params
+from codrive.pipeline.params.training import Stage, Task
+
+
+def all_clips() -> pa.Table:
+    """Every clip with its prompt and its place below data/, and the place of its latents if they are cached."""
+
+    def placed(folder: Path) -> pa.Table:
+        manifest = read_manifest(folder)
+        paths = pc.binary_join_element_wise(folder.relative_to(layout.DATA).as_posix(), manifest["shard"], "/")
+        return manifest.drop_columns("shard").append_column("shard", paths)
+
+    clips = pa.concat_tables(map(placed, [*(layout.SIMULATED_CLIPS / name for name in SIMULATED), layout.REAL_CLIPS]))
+    latents = pa.concat_tables(placed(layout.LATENTS / name) for name in ("simulated", REAL))
+    captions = pq.read_table(layout.CAPTIONS)
+    prompts = pc.coalesce(clips["description"], captions["caption"].take(pc.index_in(clips["id"], captions["id"])))
+    cached = latents.select(PLACE).take(pc.index_in(clips["id"], latents["id"]))
+    return (
+        clips.drop_columns("description")
+        .append_column("description", prompts)
+        .append_column("latents", cached.to_struct_array())
+    )
+
+
+def without_scenes(clips: pa.Table, sources: tuple[str, ...], scenes: set[str]) -> pa.Table:
+    source, scene = (pa.array(sorted(names), pa.string()) for names in (sources, scenes))
+    return clips.filter(~(pc.field("source").isin(source) & pc.field("scene").isin(scene)))
+
+
+def with_validation(clips: pa.Table, count: int) -> pa.Table:
+    """Simulated clips have no splits, so `count` of the pairs, at most a fifth, are set aside."""
+    pairs = sorted(clips.filter(pc.field("source") == "pairs")["id"].to_pylist(), key=digest)
+    aside = pc.is_in(clips["id"], pa.array(pairs[: min(count, len(pairs) // 5)], pa.string()))
+    return clips.drop_columns("split").append_column("split", pc.if_else(aside, "val", clips["split"]))
+
+
+def with_few_still(clips: pa.Table, share: float) -> pa.Table:
+    """Leave out standing clips until they are at most `share` of each source, rounded up to a whole clip."""
+    surplus: list[str] = []
+    for source in clips["source"].unique().to_pylist() if share < 1 else []:
+        own = clips.filter(pc.field("source") == source)
+        still = sorted(own.filter(pc.field("still"))["id"].to_pylist(), key=digest)
+        surplus += still[math.ceil((len(own) - len(still)) * share / (1 - share)) :]
+    return clips.filter(~pc.field("id").isin(pa.array(surplus, pa.string())))
+
+
+def model_for(stages: list[Stage], params: Params) -> dict[str, Any]:
+    """The model after these stages, with only the options that can have mattered, so ablations share earlier stages."""
+    model = params.model
+    options = {"geometry": "none", "rope_width": model.rope_width}
+    if any(stage.cameras for stage in stages):
+        options |= model.model_dump(include={"translation_scale", "camera_pool", "reprojection"})
+        options["geometry"] = "none" if model.geometry == "none" else "shared"  # one vehicle's frame is the shared one
+    if any(task.vehicles > 1 for stage in stages for task in stage.tasks):
+        options |= model.model_dump(include={"attention", "global_every", "reach"})
+        options["geometry"] = "none" if options["geometry"] == "none" else model.geometry
+    if model.pretrained:
+        return {"options": options}
+    return {"backbone": model.backbone.model_dump(), "latent_scale": params.encoders.latent_scale, "options": options}
+
+
+def select(clips: pa.Table, name: str, stage: Stage, held_out: tuple[str, ...]) -> pa.Table:
+    shortest = max((min(shape.frames for shape in phase.shapes) for phase in stage.phases if phase.shapes), default=1)
+
+    def suitable(task: Task, sources: tuple[str, ...]) -> pa.Table:
+        named = pc.field("source").isin(pa.array(sources, pa.string()))
+        if REAL in sources:
+            named |= ~pc.field("source").isin([*SIMULATED, *held_out])
+        fits = named & (pc.field("vehicles") >= task.vehicles) & (pc.field("views") >= task.min_views)
+        fits &= pc.field("frames") >= shortest
+        found = clips.filter(fits & pc.field("posed") if stage.cameras else fits)
+        return found if "train" in found["split"].unique().to_pylist() else found.slice(0, 0)
+
+    parts = []
+    for index, task in enumerate(stage.tasks):
+        chosen = suitable(task, task.sources) or suitable(task, task.fallback)
+        if not chosen and stage.steps:
+            needs = (
+                f"{task.vehicles} vehicle(s), {task.min_views} view(s), {shortest} frame(s)"
+                + " and poses" * stage.cameras
+            )
+            raise UserError(
+                f"a task of train.{name} finds in {', '.join(task.sources)} no training clip with {needs}.\n"
+                "Add a source, give the task a `fallback`, or set the stage's steps to 0."
+            )
+        parts.append(chosen.append_column("task", pa.array([index] * len(chosen), pa.int32())))
+    return pa.concat_tables(parts).combine_chunks()
