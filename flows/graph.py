@@ -15,20 +15,20 @@ SAVING_TIME = 120  # seconds that a stopped trainer gets to write its checkpoint
 
 
 @dataclass(frozen=True)
-class Stage:
+class DvcStage:
     name: str
     upstream: tuple[str, ...]
     resource: str | None  # stages that name the same one in their `meta` take turns
 
 
-def stages_for(targets: Sequence[str]) -> list[Stage]:
+def stages_for(targets: Sequence[str]) -> list[DvcStage]:
     """The targets and all they depend on, in an order in which they can run. No target means every stage."""
     from dvc.repo import Repo
 
     with Repo(".") as repo:
         graph = repo.index.graph
         stages = {
-            stage.addressing: Stage(
+            stage.addressing: DvcStage(
                 stage.addressing,
                 tuple(sorted(other.addressing for other in graph[stage])),
                 (stage.meta or {}).get("resource"),

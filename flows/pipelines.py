@@ -17,7 +17,7 @@ from prefect.futures import PrefectFuture, wait
 
 from codrive.flows.ablation_tables import TABLES
 from codrive.flows.ablations import run_ablations
-from codrive.flows.graph import Stage, dvc, stages_for
+from codrive.flows.graph import DvcStage, dvc, stages_for
 from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.params.files import PARAMS, change_params
@@ -36,7 +36,7 @@ def _worth_retrying(task: Any, task_run: Any, state: Any) -> bool:
     retry_condition_fn=_worth_retrying,
     cache_policy=NO_CACHE,
 )
-def run_stage(stage: Stage) -> None:
+def run_stage(stage: DvcStage) -> None:
     """DVC decides whether there is anything to do, so a flow and `dvc repro` each skip what the other has done."""
     with TURNS[stage.resource] if stage.resource else nullcontext():
         dvc(["repro", "--single-item", stage.name], get_run_logger().info)

@@ -55,8 +55,16 @@ def checkpoint(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def finished(tmp_path_factory):
-    """A `smoke` workspace after one real `dvc repro`. Tests that change anything take a copy."""
-    workspace = Workspace.create(tmp_path_factory.mktemp("smoke") / "my workspace")
+    """A `smoke` workspace after one real `dvc repro`. Tests that change anything take a copy.
+
+    SMOKE may name a finished one to start from, which saves the stages that have not changed since.
+    """
+    root = tmp_path_factory.mktemp("smoke") / "my workspace"
+    if earlier := os.environ.get("SMOKE"):
+        workspace = Workspace(Path(earlier)).copy(root)
+        workspace.run("codrive", "upgrade")
+    else:
+        workspace = Workspace.create(root)
     workspace.repro()
     return workspace
 

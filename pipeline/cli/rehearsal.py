@@ -25,7 +25,7 @@ from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.model_io.backbone import find_backbone, import_backbone
 from codrive.pipeline.model_io.loading import loading
 from codrive.pipeline.params.root import Params
-from codrive.pipeline.params.training import Stage
+from codrive.pipeline.params.training import TrainingStage
 from codrive.pipeline.runner.devices import device_type
 from codrive.pipeline.train.checkpoints import complete_checkpoints, read_progress
 from codrive.pipeline.train.estimate import require_gpus
@@ -114,7 +114,7 @@ def _write_clip(params: Params, folder: Path) -> None:
     write_shard(folder, "clip", [Clip.from_frames("clip", meta, frames, size.crf, calibration)])
 
 
-def _train(params: Params, stage: Stage, so_far: list[Stage], encoders: Path, scratch: Path) -> float:
+def _train(params: Params, stage: TrainingStage, so_far: list[TrainingStage], encoders: Path, scratch: Path) -> float:
     (row,), run = read_manifest(scratch).to_pylist(), scratch / "run"
     rows = [row | {"task": task, "latents": None} for task in range(len(stage.tasks))]
     pq.write_table(pa.Table.from_pylist(rows), scratch / "selection.parquet")

@@ -28,6 +28,19 @@ def link_tree(source: Path, target: Path) -> None:
     shutil.copytree(source, target, copy_function=link, dirs_exist_ok=True)
 
 
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which then takes the place of `path`. A kill leaves the old content or the new, never a part."""
+    partial = path.with_name(f".{path.name}.partial")
+    yield partial
+    partial.replace(path)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
 def require_empty(folder: Path) -> None:
     """Commands never write over, or among, a user's own files."""
     if folder.exists() and any(path.name != RESUME for path in folder.iterdir()):

@@ -23,7 +23,7 @@ from codrive.pipeline.evaluate.protocol import PROTOCOL
 from codrive.pipeline.evaluate.scoring import CaseScores, Scorer, score_instances, score_scene
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.runner.fingerprints import code_fingerprint
-from codrive.pipeline.runner.units import Crew, run_units
+from codrive.pipeline.runner.units import WorkerPool, run_units
 
 # Depth networks err by whole regions, so the main curves draw one factor for each depth map. Noise drawn for each
 # pixel thickens the clouds, which brings nearest neighbours closer as often as not; it is shown too.
@@ -68,7 +68,9 @@ def sensitivity(clips: Path, params: Params, out: Path) -> None:
     key = digest(code_fingerprint("evaluate"), params.evaluate)
     pooled: dict[str, dict[float, list[float]]] = {}
     with resumable(out) as store:
-        folders = run_units("Perturbing cases", rows, partial(_perturber, clips.absolute(), params), store, key, Crew())
+        folders = run_units(
+            "Perturbing cases", rows, partial(_perturber, clips.absolute(), params), store, key, WorkerPool()
+        )
         for folder in folders.values():
             for level, observations in json.loads((folder / "results.json").read_text()):
                 for metric, values in observations.items():

@@ -28,8 +28,8 @@ from codrive.pipeline.evaluate.scores import FORMAT_VERSION
 from codrive.pipeline.evaluate.scoring import Job, Scorer
 from codrive.pipeline.evaluate.summary import METRICS, Record, table
 from codrive.pipeline.params.root import Params
-from codrive.pipeline.runner.devices import device_type, model_crew
-from codrive.pipeline.runner.units import Crew, run_units
+from codrive.pipeline.runner.devices import device_type, model_pool
+from codrive.pipeline.runner.units import WorkerPool, run_units
 
 Table = dict[str, dict[str, dict[str, Any]]]
 
@@ -54,8 +54,8 @@ def evaluate(clips: Path, generated: Sequence[Method], params: Params, out: Path
     perceiver = make_perceiver(params)
     scorer = partial(Scorer, clips.absolute(), {method.name: method for method in methods}, perceiver, bool(generated))
     key = digest(code, settings, bool(generated), tree_hashes(layout.PERCEPTION) if settings.uses_small else None)
-    crew = model_crew(params.runtime) if perceiver.device == "cuda" else Crew(params.runtime.workers)
-    folders = run_units("Scoring cases", jobs, scorer, store, key, crew)
+    pool = model_pool(params.runtime) if perceiver.device == "cuda" else WorkerPool(params.runtime.workers)
+    folders = run_units("Scoring cases", jobs, scorer, store, key, pool)
 
     records, drawings = [], {}
     counts: dict[str, Counter[str]] = {}

@@ -13,7 +13,7 @@ from codrive.pipeline.core.files import resumable, tree_hashes
 from codrive.pipeline.core.seeds import digest, random_stream
 from codrive.pipeline.generate.generator import Case, Generator
 from codrive.pipeline.params.root import Params
-from codrive.pipeline.runner.devices import device_type, model_crew
+from codrive.pipeline.runner.devices import device_type, model_pool
 from codrive.pipeline.runner.fingerprints import code_fingerprint
 from codrive.pipeline.runner.units import run_units
 
@@ -53,7 +53,7 @@ def generate_cases(
     )
     key = digest(code, settings, tree_hashes(model), denoiser and tree_hashes(denoiser))
     folders = run_units(
-        "Generating cases", _cases(posed_rows(clips)), generator, store, key, model_crew(params.runtime)
+        "Generating cases", _cases(posed_rows(clips)), generator, store, key, model_pool(params.runtime)
     )
     config = json.loads(((denoiser or model / "transformer") / "config.json").read_text())
     for method in (path.name for path in next(iter(folders.values())).iterdir() if path.is_dir()):

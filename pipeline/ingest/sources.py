@@ -21,7 +21,7 @@ from codrive.pipeline.ingest.cutting import cut_clips
 from codrive.pipeline.ingest.readers import covla, logs, nuscenes, opendv, openmars, pandaset, video, waymo
 from codrive.pipeline.ingest.scenes import Scene
 from codrive.pipeline.params.data import ClipSize, Source
-from codrive.pipeline.runner.units import Crew, run_units
+from codrive.pipeline.runner.units import WorkerPool, run_units
 
 READERS: dict[str, Callable[[Source, ClipSize], Iterable[Scene]]] = {
     "video": video.scenes,
@@ -91,7 +91,7 @@ def ingest(sources: Mapping[str, Source], size: ClipSize, out: Path, store: Path
         for name, source in sorted(sources.items())
         for scene in find_scenes(source, size)
     }
-    folders = run_units("Cutting scenes", jobs, partial(Cutter, size), store, digest(code, size), Crew(workers))
+    folders = run_units("Cutting scenes", jobs, partial(Cutter, size), store, digest(code, size), WorkerPool(workers))
     findings = {folder: next(read_findings(folder)) for folder in folders.values()}
     try:
         for name, source in sorted(sources.items()):

@@ -51,7 +51,7 @@ class Phase(Group):
     shapes: tuple[Shape, ...] = ()  # of one view; each batch has one of them, or by default its clips' own
 
 
-class Stage(Phase):
+class TrainingStage(Phase):
     cameras: bool
     tasks: Annotated[tuple[Task, ...], Field(min_length=1)]
     then: Phase | None = None
@@ -97,15 +97,15 @@ class Training(Group):
 
 class Train(Group):
     recipe: Recipe
-    stage1: Stage
-    stage2: Stage
-    stage3: Stage
-    stage4: Stage
-    stage5: Stage
+    stage1: TrainingStage
+    stage2: TrainingStage
+    stage3: TrainingStage
+    stage4: TrainingStage
+    stage5: TrainingStage
 
     @property
-    def stages(self) -> dict[str, Stage]:
-        return {name: stage for name, stage in self if isinstance(stage, Stage)}
+    def stages(self) -> dict[str, TrainingStage]:
+        return {name: stage for name, stage in self if isinstance(stage, TrainingStage)}
 
 
 class Sampler(Group):

@@ -4,7 +4,7 @@ import torch
 
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.params.root import Runtime
-from codrive.pipeline.runner.units import Crew
+from codrive.pipeline.runner.units import WorkerPool
 
 
 def device_type(runtime: Runtime) -> str:
@@ -16,5 +16,5 @@ def device_type(runtime: Runtime) -> str:
     return runtime.device
 
 
-def model_crew(runtime: Runtime) -> Crew:
-    return Crew(runtime.model_workers, gpus=1 if device_type(runtime) == "cuda" else 0)
+def model_pool(runtime: Runtime) -> WorkerPool:
+    return WorkerPool(runtime.model_workers, gpus=1 if device_type(runtime) == "cuda" else 0)

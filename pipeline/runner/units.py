@@ -22,14 +22,14 @@ SLOT = "CODRIVE_WORKER_SLOT"
 
 
 @dataclass(frozen=True)
-class Crew:
+class WorkerPool:
     workers: int = 1  # 0 is one for each core
     gpus: float = 0  # for each worker
     isolated: bool = False  # even one worker gets a process of its own, because it may abort
 
 
 def worker_slot() -> int:
-    """This worker's number in its crew. A replacement inherits it."""
+    """This worker's number in its pool. A replacement inherits it."""
     return int(os.environ.get(SLOT, 0))
 
 
@@ -65,7 +65,7 @@ def fill_store[Unit](
     make_worker: Callable[[], Worker[Unit]],
     store: Store,
     key: str,
-    crew: Crew,
+    pool: WorkerPool,
     note: Callable[[Any], str] = lambda _: "",
 ) -> None:
     """Do the units that `store` does not hold yet. `note` turns what a worker returns into progress."""
@@ -75,11 +75,11 @@ def fill_store[Unit](
         say(f"{title}: {len(units) - len(jobs)} of {len(units)} already done")
     if not jobs:
         return
-    alone = min(crew.workers or os.cpu_count() or 1, len(jobs)) == 1 and not crew.isolated
+    alone = min(pool.workers or os.cpu_count() or 1, len(jobs)) == 1 and not pool.isolated
     # A job's own process may be on a machine that is not meant for work.
     alone &= isinstance(store, LocalStore) or not on_cluster()
     with Progress(title, len(jobs)) as progress:
-        for result in _in_process(jobs, make_worker, store) if alone else _on_ray(jobs, make_worker, store, crew):
+        for result in _in_process(jobs, make_worker, store) if alone else _on_ray(jobs, make_worker, store, pool):
             progress.advance(note(result))
 
 
@@ -89,12 +89,12 @@ def run_units[Unit](
     make_worker: Callable[[], Worker[Unit]],
     root: Path,
     key: str,
-    crew: Crew,
+    pool: WorkerPool,
     note: Callable[[Any], str] = lambda _: "",
 ) -> dict[str, Path]:
     """Return each unit's result folder in a private store, which is left holding nothing else."""
     store, entries = LocalStore(root.absolute()), entries_of(units, key)
-    fill_store(title, units, make_worker, store, key, crew, note)
+    fill_store(title, units, make_worker, store, key, pool, note)
     # Only now: a run that was started with a mistyped setting and stopped has then cost nothing.
     store.keep_only(set(entries.values()))
     return {name: store.root / entry for name, entry in entries.items()}
@@ -118,10 +118,12 @@ def _in_process[Unit](jobs: Jobs[Unit], make_worker: Callable[[], Worker[Unit]],
             yield result
 
 
-def _on_ray[Unit](jobs: Jobs[Unit], make_worker: Callable[[], Worker[Unit]], store: Store, crew: Crew) -> Iterator[Any]:
-    wanted = min(crew.workers, len(jobs))
-    with connected_ray(wanted, wanted * crew.gpus) as ray:
-        spawn = ray.remote(num_cpus=1, num_gpus=crew.gpus)(Publisher).remote
+def _on_ray[Unit](
+    jobs: Jobs[Unit], make_worker: Callable[[], Worker[Unit]], store: Store, pool: WorkerPool
+) -> Iterator[Any]:
+    wanted = min(pool.workers, len(jobs))
+    with connected_ray(wanted, wanted * pool.gpus) as ray:
+        spawn = ray.remote(num_cpus=1, num_gpus=pool.gpus)(Publisher).remote
         count = wanted or min(int(ray.cluster_resources()["CPU"]), len(jobs))
         actors = [spawn(make_worker, store, slot) for slot in range(count)]
         idle, waiting = list(range(count)), [(name, 1) for name in reversed(jobs)]

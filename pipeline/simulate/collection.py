@@ -16,7 +16,7 @@ from codrive.pipeline.core.seeds import digest
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.params.simulation import CaseSet, Simulate
 from codrive.pipeline.runner.stores import SharedStore
-from codrive.pipeline.runner.units import Crew, fill_store
+from codrive.pipeline.runner.units import WorkerPool, fill_store
 from codrive.pipeline.simulate.cases import Case, Recorder
 from codrive.pipeline.simulate.scenario import Simulator
 
@@ -132,22 +132,24 @@ class Batch:
     shards: Shards
     make_worker: partial[ShardWorker]
     key: str
-    crew: Crew
+    pool: WorkerPool
 
 
 def batches(params: Params, code: str) -> Iterator[Batch]:
     settings, carla = params.simulate, params.runtime.carla
     key = digest(code, params.clips, settings.planning, settings.rig)
-    crews = {
-        "carla": Crew(len(carla.attach) or carla.servers, 0 if carla.attach else carla.gpus_per_server, isolated=True),
-        "builtin": Crew(params.runtime.workers),
+    pools = {
+        "carla": WorkerPool(
+            len(carla.attach) or carla.servers, 0 if carla.attach else carla.gpus_per_server, isolated=True
+        ),
+        "builtin": WorkerPool(params.runtime.workers),
     }
-    for simulator, crew in crews.items():
+    for simulator, pool in pools.items():
         sets = [
             list_shards(name, cases, settings) for name, cases in settings.sets.items() if cases.simulator == simulator
         ]
         if shards := {name: shard for shards in sets for name, shard in shards.items()}:
-            yield Batch(simulator, shards, partial(ShardWorker, simulator, params), digest(key, simulator), crew)
+            yield Batch(simulator, shards, partial(ShardWorker, simulator, params), digest(key, simulator), pool)
 
 
 def collect(params: Params, code: str) -> None:
@@ -163,6 +165,6 @@ def collect(params: Params, code: str) -> None:
             batch.make_worker,
             store,
             batch.key,
-            batch.crew,
+            batch.pool,
             Tally(),
         )

@@ -20,7 +20,7 @@ from codrive.pipeline.core.progress import say
 from codrive.pipeline.core.seeds import digest
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.runner.stage import Context
-from codrive.pipeline.runner.units import Crew, run_units
+from codrive.pipeline.runner.units import WorkerPool, run_units
 
 SCHEMA = pa.schema({"id": pa.string(), "caption": pa.string(), "failure": pa.string()})
 ROUNDS = 16  # of requests in a unit: enough to keep a server busy, and little to lose
@@ -42,11 +42,11 @@ def caption_clips(rows: list[Row], clips: Path, params: Params, state: Path, cod
     with suppress(FileNotFoundError, ValueError):  # a damaged cache is as good as none
         known = json.loads(cache.read_text())
     if wanted := [row for row in rows if names[row["id"]] not in known]:
-        load, crew, requests = _backend(params, state.absolute())
+        load, pool, requests = _backend(params, state.absolute())
         starts = range(0, len(wanted), ROUNDS * requests)
         units = {wanted[start]["id"]: wanted[start : start + starts.step] for start in starts}
         captioner = partial(Captioner, load, settings, clips.absolute())
-        for folder in run_units("Captioning batches", units, captioner, state / "batches", key, crew).values():
+        for folder in run_units("Captioning batches", units, captioner, state / "batches", key, pool).values():
             for id, (caption, failure) in json.loads((folder / RESULT).read_text()).items():
                 if failure:
                     failures[id] = failure
@@ -64,22 +64,22 @@ def caption_clips(rows: list[Row], clips: Path, params: Params, state: Path, cod
     return [{"id": id, "caption": known.get(name, ""), "failure": failures.get(id)} for id, name in names.items()]
 
 
-def _backend(params: Params, logs: Path) -> tuple[Callable[[], Model], Crew, int]:
+def _backend(params: Params, logs: Path) -> tuple[Callable[[], Model], WorkerPool, int]:
     # Imported here: torch takes seconds to load, and often there is nothing to caption.
     runtime, vllm = params.runtime, params.runtime.vllm
     if params.caption.backend == "local":
         from codrive.pipeline.caption.local import LocalModel
-        from codrive.pipeline.runner.devices import device_type, model_crew
+        from codrive.pipeline.runner.devices import device_type, model_pool
 
-        return partial(LocalModel, params.caption, device_type(runtime)), model_crew(runtime), LocalModel.requests
+        return partial(LocalModel, params.caption, device_type(runtime)), model_pool(runtime), LocalModel.requests
     from codrive.pipeline.caption.remote import RemoteModel
 
     load = partial(
         RemoteModel, params.caption, vllm.model_copy(update={"environment": vllm.environment.absolute()}), logs
     )
     if vllm.urls:
-        return load, Crew(runtime.workers and max(runtime.workers, len(vllm.urls))), vllm.requests
+        return load, WorkerPool(runtime.workers and max(runtime.workers, len(vllm.urls))), vllm.requests
     from codrive.pipeline.runner.devices import device_type
 
     gpus = vllm.gpus_per_server if device_type(runtime) == "cuda" else 0
-    return load, Crew(max(runtime.model_workers // vllm.gpus_per_server, 1), gpus), vllm.requests
+    return load, WorkerPool(max(runtime.model_workers // vllm.gpus_per_server, 1), gpus), vllm.requests

@@ -37,11 +37,11 @@ def run(context: Context) -> None:
     if shards:
         # Imported here: torch takes seconds to load, and often there are no real clips.
         from codrive.pipeline.model_io.encoder import Encoder
-        from codrive.pipeline.runner.devices import device_type, model_crew
+        from codrive.pipeline.runner.devices import device_type, model_pool
 
         runtime = context.params.runtime
         device = device_type(runtime)
         encoder = partial(Encoder, layout.ENCODERS.absolute(), clips.absolute(), cache.sizes, device)
         key = digest(context.code, cache.sizes, tree_hashes(layout.ENCODERS))
-        folders = run_units("Encoding shards", shards, encoder, context.state, key, model_crew(runtime))
+        folders = run_units("Encoding shards", shards, encoder, context.state, key, model_pool(runtime))
     merge_sets(folders.values(), layout.LATENTS / context.item)

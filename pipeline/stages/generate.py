@@ -20,7 +20,7 @@ def run(context: Context) -> None:
     # Imported here: torch takes seconds to load, and often there are no baselines.
     from codrive.pipeline.generate.baselines import BaselineGenerator
     from codrive.pipeline.generate.cases import generate_cases, publish_method
-    from codrive.pipeline.runner.devices import device_type, model_crew
+    from codrive.pipeline.runner.devices import device_type, model_pool
 
     if context.item != "baselines":
         generate_cases(layout.BENCHMARK, layout.MODEL, None, params, layout.GENERATED, context.state, context.code)
@@ -32,6 +32,6 @@ def run(context: Context) -> None:
         )
         key = digest(context.code, baseline, shared)
         folders = run_units(
-            f"Generating with {name}", rows, generator, context.state / name, key, model_crew(params.runtime)
+            f"Generating with {name}", rows, generator, context.state / name, key, model_pool(params.runtime)
         )
         publish_method(folders.values(), layout.BASELINES / name, baseline.camera_argument is not None)

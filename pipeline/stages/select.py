@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from codrive.pipeline.clips.shards import read_manifest
 from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import UserError
-from codrive.pipeline.params.training import Stage
+from codrive.pipeline.params.training import TrainingStage
 from codrive.pipeline.runner.stage import Context
 from codrive.pipeline.train.selection import (
     all_clips,
@@ -28,7 +28,7 @@ def run(context: Context) -> None:
     held_out = context.params.cases.real_sources
     if context.params.cases.train_on_the_rest:
         clips, held_out = without_scenes(clips, held_out, benchmark_scenes), ()
-    so_far: list[Stage] = []
+    so_far: list[TrainingStage] = []
     layout.SELECTIONS.mkdir(parents=True, exist_ok=True)
     for name, stage in context.params.train.stages.items():
         chosen = select(clips, name, stage, held_out)

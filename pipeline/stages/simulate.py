@@ -9,7 +9,7 @@ from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.progress import say
 from codrive.pipeline.runner.stage import Context
 from codrive.pipeline.runner.stores import LocalStore, SharedStore
-from codrive.pipeline.runner.units import Crew, entries_of, run_units
+from codrive.pipeline.runner.units import WorkerPool, entries_of, run_units
 from codrive.pipeline.simulate.cases import Case
 from codrive.pipeline.simulate.collection import STATISTICS, Batch, Statistics, Tally, batches
 
@@ -23,7 +23,7 @@ def run(context: Context) -> None:
             results = _adopt(batch, SharedStore(params.runtime.collection), root)
         else:
             results = run_units(
-                "Simulating shards", batch.shards, batch.make_worker, root, batch.key, batch.crew, Tally()
+                "Simulating shards", batch.shards, batch.make_worker, root, batch.key, batch.pool, Tally()
             )
         for name, folder in results.items():
             folders[batch.shards[name][0].source].append(folder)
@@ -49,4 +49,4 @@ def _adopt(batch: Batch, shared: SharedStore, root: Path) -> dict[str, Path]:
     def fetch(cases: list[Case], folder: Path) -> None:
         shared.fetch(entries[cases[0].id], folder)
 
-    return run_units("Adopting shards", batch.shards, lambda: fetch, root, batch.key, Crew())
+    return run_units("Adopting shards", batch.shards, lambda: fetch, root, batch.key, WorkerPool())

@@ -9,7 +9,7 @@ from statistics import fmean
 from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.params.root import REAL, SIMULATED, Params
-from codrive.pipeline.params.training import Shape, Stage, Task
+from codrive.pipeline.params.training import Shape, Task, TrainingStage
 from codrive.pipeline.runner.cluster import on_cluster
 from codrive.pipeline.train.costs import VAE_FLOPS_A_PIXEL, Dimensions, global_share, sequence_size
 
@@ -55,7 +55,7 @@ def _stock(params: Params) -> dict[str, tuple[int, int, int]]:
     return stock
 
 
-def _sources(task: Task, stage: Stage, params: Params, stock: dict[str, tuple[int, int, int]]) -> list[str]:
+def _sources(task: Task, stage: TrainingStage, params: Params, stock: dict[str, tuple[int, int, int]]) -> list[str]:
     def suitable(names: tuple[str, ...]) -> list[str]:
         held_out = () if params.cases.train_on_the_rest else params.cases.real_sources
         real = params.sources.keys() - held_out if REAL in names else ()

@@ -20,7 +20,7 @@ from codrive.models.flow import flow_loss
 from codrive.pipeline.core import progress
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.seeds import seed_of
-from codrive.pipeline.params.training import Recipe, Stage, Training
+from codrive.pipeline.params.training import Recipe, Training, TrainingStage
 from codrive.pipeline.train.batches import Loader, Sample
 from codrive.pipeline.train.checkpoints import Checkpoints, Progress
 from codrive.pipeline.train.meter import Meter
@@ -46,7 +46,7 @@ class Log(Protocol):
 @dataclass(frozen=True)
 class Job:
     name: str
-    stage: Stage
+    stage: TrainingStage
     recipe: Recipe
     training: Training
     start: Start

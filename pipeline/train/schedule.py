@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from codrive.pipeline.core.seeds import random_stream, seed_of
-from codrive.pipeline.params.training import Phase, Shape, Stage, Task
+from codrive.pipeline.params.training import Phase, Shape, Task, TrainingStage
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Step:
     learning_rate: float
 
 
-def schedule(clips: pa.Table, stage: Stage, warmup_steps: int, seed: int) -> Iterator[Step]:
+def schedule(clips: pa.Table, stage: TrainingStage, warmup_steps: int, seed: int) -> Iterator[Step]:
     numbers = count()
     for index, phase in enumerate(stage.phases):
         draws = batches(clips, "train", stage, phase, seed_of(seed, index))
@@ -30,7 +30,7 @@ def schedule(clips: pa.Table, stage: Stage, warmup_steps: int, seed: int) -> Ite
 
 
 def batches(
-    clips: pa.Table, split: str, stage: Stage, phase: Phase, seed: int
+    clips: pa.Table, split: str, stage: TrainingStage, phase: Phase, seed: int
 ) -> Iterator[tuple[Task, Shape, np.ndarray]]:
     """Without end, unless the split is empty. Each draws one task, so all workers are on the same."""
     tasks = np.where(clips["split"].to_numpy() == split, clips["task"].to_numpy(), -1)

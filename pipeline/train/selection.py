@@ -13,7 +13,7 @@ from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.seeds import digest
 from codrive.pipeline.params.root import REAL, SIMULATED, Params
-from codrive.pipeline.params.training import Stage, Task
+from codrive.pipeline.params.training import Task, TrainingStage
 
 
 def all_clips() -> pa.Table:
@@ -58,7 +58,7 @@ def with_few_still(clips: pa.Table, share: float) -> pa.Table:
     return clips.filter(~pc.field("id").isin(pa.array(surplus, pa.string())))
 
 
-def model_for(stages: list[Stage], params: Params) -> dict[str, Any]:
+def model_for(stages: list[TrainingStage], params: Params) -> dict[str, Any]:
     """The model after these stages, with only the options that can have mattered, so ablations share earlier stages."""
     model = params.model
     options = {"geometry": "none", "rope_width": model.rope_width}
@@ -73,7 +73,7 @@ def model_for(stages: list[Stage], params: Params) -> dict[str, Any]:
     return {"backbone": model.backbone.model_dump(), "latent_scale": params.encoders.latent_scale, "options": options}
 
 
-def select(clips: pa.Table, name: str, stage: Stage, held_out: tuple[str, ...]) -> pa.Table:
+def select(clips: pa.Table, name: str, stage: TrainingStage, held_out: tuple[str, ...]) -> pa.Table:
     shortest = max((min(shape.frames for shape in phase.shapes) for phase in stage.phases if phase.shapes), default=1)
 
     def suitable(task: Task, sources: tuple[str, ...]) -> pa.Table:

@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 from codrive.pipeline.core.errors import UserError
-from codrive.pipeline.runner.units import Crew, run_units
+from codrive.pipeline.runner.units import WorkerPool, run_units
 
 
 def make_worker_class():
@@ -34,7 +34,9 @@ def make_worker_class():
 def run(tmp_path):
     def run(units, key="key", workers=1):
         worker = partial(make_worker_class(), tmp_path / "diary")
-        folders = run_units("Test", {unit: unit for unit in units}, worker, tmp_path / "store", key, Crew(workers))
+        folders = run_units(
+            "Test", {unit: unit for unit in units}, worker, tmp_path / "store", key, WorkerPool(workers)
+        )
         return [(folder / "result").read_text() for folder in folders.values()]
 
     return run

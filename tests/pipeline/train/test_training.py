@@ -19,7 +19,7 @@ from codrive.models import CoDrivePipeline
 from codrive.pipeline.cli.export import export_stage
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.model_io import weights as storage
-from codrive.pipeline.params.training import Stage
+from codrive.pipeline.params.training import TrainingStage
 from codrive.pipeline.runner.stage import Context
 from codrive.pipeline.train.checkpoints import complete_checkpoints, read_progress
 from codrive.pipeline.train.loop import Trainer, train
@@ -51,7 +51,7 @@ def selection(count, **columns):
 def test_tasks_mix_evenly_and_each_training_clip_comes_once_an_epoch():
     clips = selection(13, task=[0] * 8 + [1] * 5, views=[1] * 2 + [3] * 11, split=["train"] * 12 + ["val"])
     tasks = [{"sources": ["real"]}, {"sources": ["pairs"], "vehicles": 2}]
-    steps = list(schedule(clips, Stage(steps=2000, batch=2, cameras=True, tasks=tasks, **RATES), 0, seed=0))
+    steps = list(schedule(clips, TrainingStage(steps=2000, batch=2, cameras=True, tasks=tasks, **RATES), 0, seed=0))
     single = [step.rows for step in steps if step.task.vehicles == 1]
     assert 930 < len(single) < 1070
     assert Counter(row for rows in single[:40] for row in rows) == dict.fromkeys(range(8), 10)
@@ -61,7 +61,9 @@ def test_tasks_mix_evenly_and_each_training_clip_comes_once_an_epoch():
 def test_phases_follow_each_other_and_clips_go_only_to_shapes_that_they_fill():
     small, large = {"frames": 5, "height": 16, "width": 16}, {"frames": 9, "height": 32, "width": 48}
     then = {"steps": 3, "batch": 1, "learning_rate": 6, "final_learning_rate": 0, "shapes": [small]}
-    stage = Stage(steps=60, batch=2, cameras=True, tasks=[{"sources": []}], shapes=[small, large], then=then, **RATES)
+    stage = TrainingStage(
+        steps=60, batch=2, cameras=True, tasks=[{"sources": []}], shapes=[small, large], then=then, **RATES
+    )
     steps = list(schedule(selection(8, frames=[5] * 2 + [9] * 6), stage, 3, seed=0))
     assert [step.number for step in steps] == list(range(63))
     assert {row for step in steps if step.shape.frames == 9 for row in step.rows} == set(range(2, 8))
