@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from codrive.pipeline.params.files import preset, validated
+from codrive.pipeline.simulate.carla.environment import client_environment
 from tests.pipeline.workspaces import Workspace
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
@@ -34,6 +35,14 @@ def samples():
     if "CODRIVE_SAMPLES" not in os.environ:
         pytest.skip("CODRIVE_SAMPLES does not name a folder of real files")
     return Path(os.environ["CODRIVE_SAMPLES"])
+
+
+@pytest.fixture(scope="session")
+def carla_python(pytestconfig):
+    """The interpreter that has CARLA's client. Its environment is made on first use, as by `codrive setup-carla`."""
+    environment = client_environment(pytestconfig.rootpath / "build/carla")
+    environment.install()
+    return environment.python
 
 
 @pytest.fixture(scope="session")
