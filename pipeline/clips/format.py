@@ -4,13 +4,14 @@ import io
 import json
 import string
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Annotated, Any, Self
 
 import numpy as np
 from jaxtyping import Float, Float64, Int, UInt8
 from pydantic import BaseModel, ConfigDict, StringConstraints
 
+from codrive.pipeline.clips.actors import Actors
 from codrive.pipeline.clips.video import RATE, decode_video, encode_video
 from codrive.pipeline.core.errors import UserError, check_version
 from codrive.pipeline.params.data import Split
@@ -18,7 +19,13 @@ from codrive.pipeline.params.data import Split
 FORMAT_VERSION = 1
 VIEWS = ("left", "center", "right")
 FORWARD_LEFT_UP_FROM_CAMERA = np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]])
-Name = Annotated[str, StringConstraints(pattern="^[a-z]+$")]  # part of file names
+type CameraName = Annotated[str, StringConstraints(pattern="^[a-z][a-z0-9_]{0,31}$")]  # part of file names
+type VehicleName = Annotated[str, StringConstraints(pattern="^[a-z]+$")]
+
+
+def front_view(views: int) -> int:
+    """Which of a vehicle's views looks ahead. Views are listed clockwise, with that one in the middle."""
+    return views // 2
 
 
 def vehicle_names(count: int) -> tuple[str, ...]:
@@ -35,8 +42,8 @@ class Meta(BaseModel):
     frames: int
     height: int
     width: int
-    vehicles: tuple[Name, ...]
-    views: tuple[Name, ...]
+    vehicles: tuple[VehicleName, ...]
+    views: tuple[CameraName, ...]
     split: Split = "train"
     still: bool = False
     description: str | None = None
@@ -46,11 +53,21 @@ class Meta(BaseModel):
     def cameras(self) -> list[str]:
         return [f"{vehicle}_{view}" for vehicle in self.vehicles for view in self.views]
 
+    @property
+    def front(self) -> int:
+        """The index of the view that looks ahead."""
+        return front_view(len(self.views))
+
 
 @dataclass(frozen=True)
 class Calibration:
     world_from_camera: Float64[np.ndarray, "time vehicle view 4 4"]
     intrinsics: Float64[np.ndarray, "vehicle view 3 3"]  # in pixels, with the image's top left corner at (0, 0)
+
+    @property
+    def front(self) -> int:
+        """The index of the view that looks ahead."""
+        return front_view(self.intrinsics.shape[1])
 
 
 @dataclass(frozen=True)
@@ -70,6 +87,7 @@ class Clip:
     videos: Mapping[str, bytes]
     calibration: Calibration | None
     truth: Truth | None = None
+    actors: Actors | None = None  # None where nobody has labelled them
 
     @classmethod
     def from_frames(
@@ -80,9 +98,10 @@ class Clip:
         crf: int,
         calibration: Calibration | None,
         truth: Truth | None = None,
+        actors: Actors | None = None,
     ) -> Self:
         videos = [encode_video(video, crf) for vehicle in frames for video in vehicle]
-        return cls(id, meta, dict(zip(meta.cameras, videos, strict=True)), calibration, truth)
+        return cls(id, meta, dict(zip(meta.cameras, videos, strict=True)), calibration, truth, actors)
 
     def frames(self) -> UInt8[np.ndarray, "vehicle view time height width 3"]:
         videos = np.stack([decode_video(self.videos[camera]) for camera in self.meta.cameras])
@@ -91,14 +110,8 @@ class Clip:
     def to_sample(self) -> dict[str, Any]:
         sample = {"__key__": self.id, "meta.json": self.meta.model_dump_json().encode()}
         sample |= {f"{camera}.mp4": video for camera, video in self.videos.items()}
-        for member, arrays in (("cameras.npz", self.calibration), ("truth.npz", self.truth)):
-            if arrays:
-                archive = io.BytesIO()
-                np.savez_compressed(
-                    archive, **{name: array for name, array in vars(arrays).items() if array is not None}
-                )
-                sample[member] = archive.getvalue()
-        return sample
+        records = {"cameras.npz": self.calibration, "truth.npz": self.truth, "actors.npz": self.actors}
+        return sample | {member: _archived(record) for member, record in records.items() if record is not None}
 
     @classmethod
     def from_sample(cls, sample: Mapping[str, Any]) -> Self:
@@ -109,10 +122,25 @@ class Clip:
 
     @classmethod
     def _parsed(cls, sample: Mapping[str, Any]) -> Self:
-        fields = json.loads(sample["meta.json"])
-        check_version(fields["format_version"], FORMAT_VERSION, f"clip {sample['__key__']}")
-        meta = Meta.model_validate(fields)
-        calibration = Calibration(**np.load(io.BytesIO(sample["cameras.npz"]))) if "cameras.npz" in sample else None
-        truth = Truth(**np.load(io.BytesIO(sample["truth.npz"]))) if "truth.npz" in sample else None
-        videos = {camera: sample[f"{camera}.mp4"] for camera in meta.cameras}
-        return cls(sample["__key__"], meta, videos, calibration, truth)
+        stored = json.loads(sample["meta.json"])
+        check_version(stored["format_version"], FORMAT_VERSION, f"clip {sample['__key__']}")
+        meta = Meta.model_validate(stored)
+        return cls(
+            sample["__key__"],
+            meta,
+            {camera: sample[f"{camera}.mp4"] for camera in meta.cameras},
+            _restored(Calibration, sample.get("cameras.npz")),
+            _restored(Truth, sample.get("truth.npz")),
+            _restored(Actors, sample.get("actors.npz")),
+        )
+
+
+def _archived(record: Calibration | Truth | Actors) -> bytes:
+    arrays = {field.name: getattr(record, field.name) for field in fields(record)}
+    archive = io.BytesIO()
+    np.savez_compressed(archive, **{name: array for name, array in arrays.items() if array is not None})
+    return archive.getvalue()
+
+
+def _restored[Record](kind: type[Record], archive: bytes | None) -> Record | None:
+    return None if archive is None else kind(**np.load(io.BytesIO(archive)))

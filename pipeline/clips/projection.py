@@ -14,8 +14,14 @@ def pinhole(fx: float, fy: float, cx: float, cy: float) -> Float[np.ndarray, "3 
 
 def rigid(rotations: ArrayLike, translations: ArrayLike = 0.0) -> Float[np.ndarray, "*shape 4 4"]:
     matrices = np.tile(np.eye(4), (*np.shape(rotations)[:-2], 1, 1))
-    matrices[..., :3, :3], matrices[..., :3, 3] = rotations, translations
+    matrices[..., :3, :3] = rotations
+    matrices[..., :3, 3] = translations
     return matrices
+
+
+def rays(pixels: Float[np.ndarray, "point 2"], intrinsics: np.ndarray) -> Float[np.ndarray, "point 3"]:
+    """Each pixel's point at a depth of 1, in the camera's frame."""
+    return np.column_stack([(pixels - intrinsics[:2, 2]) / intrinsics.diagonal()[:2], np.ones(len(pixels))])
 
 
 def lift(
@@ -24,8 +30,9 @@ def lift(
     intrinsics: np.ndarray,
     world_from_camera: np.ndarray,
 ) -> Float[np.ndarray, "point 3"]:
-    rays = np.column_stack([(pixels - intrinsics[:2, 2]) / intrinsics.diagonal()[:2], np.ones(len(pixels))])
-    return np.asarray((rays * depth[:, None]) @ world_from_camera[:3, :3].T + world_from_camera[:3, 3])
+    """Equation 24: pixels at their depths along the optical axis, in the world."""
+    in_camera = rays(pixels, intrinsics) * depth[:, None]
+    return np.asarray(in_camera @ world_from_camera[:3, :3].T + world_from_camera[:3, 3])
 
 
 def project(
