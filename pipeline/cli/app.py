@@ -203,9 +203,9 @@ def estimate(
 def decide(stage: str, decision: Annotated[str, typer.Argument(help="keep, retrain or continue.")]) -> None:
     """Say what the next run does with a training stage's saved work, after an edit."""
     from codrive.pipeline.core import layout
-    from codrive.pipeline.train.ledger import Ledger
+    from codrive.pipeline.train.saved_run import SavedRun
 
-    Ledger(layout.STATE / f"train-{stage}").decide(decision)
+    SavedRun(layout.STATE / f"train-{stage}").decide(decision)
 
 
 @app.command()

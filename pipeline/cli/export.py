@@ -9,16 +9,14 @@ from codrive.pipeline.core import layout
 from codrive.pipeline.core.files import require_empty
 from codrive.pipeline.model_io.export import export_model
 from codrive.pipeline.params.root import Params
-from codrive.pipeline.train.ledger import Ledger
+from codrive.pipeline.train.saved_run import SavedRun
 from codrive.pipeline.train.snapshot import snapshot
 
 
 def export_stage(stage: str, step: int | None, params: Params, out: Path) -> None:
     require_empty(out)
-    ledger, finished = Ledger(layout.STATE / f"train-{stage}"), layout.CHECKPOINTS / stage
-    under_way = (
-        ledger.settings.exists() and not ledger.finished.exists()
-    )  # under torchrun, an old output is still there
+    saved, finished = SavedRun(layout.STATE / f"train-{stage}"), layout.CHECKPOINTS / stage
+    under_way = saved.settings.exists() and not saved.finished.exists()  # under torchrun, an old output is still there
     layout.STATE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=layout.STATE, prefix=".") as scratch:
         denoiser = (

@@ -30,8 +30,8 @@ from codrive.pipeline.runner.devices import device_type
 from codrive.pipeline.train.checkpoints import complete_checkpoints, read_progress
 from codrive.pipeline.train.estimate import require_gpus
 from codrive.pipeline.train.launch import launch
-from codrive.pipeline.train.logs import Log
-from codrive.pipeline.train.loop import Job
+from codrive.pipeline.train.logs import LiveLog
+from codrive.pipeline.train.loop import TrainingJob
 from codrive.pipeline.train.model import plan_start
 from codrive.pipeline.train.selection import model_for
 
@@ -120,7 +120,7 @@ def _train(params: Params, stage: TrainingStage, so_far: list[TrainingStage], en
     pq.write_table(pa.Table.from_pylist(rows), scratch / "selection.parquet")
     for steps in (STEPS // 2, STEPS):
         shutil.rmtree(run / "model", ignore_errors=True)
-        job = Job(
+        job = TrainingJob(
             name="the rehearsal",
             stage=stage.model_copy(update={"steps": steps}),
             recipe=params.train.recipe,
@@ -132,7 +132,7 @@ def _train(params: Params, stage: TrainingStage, so_far: list[TrainingStage], en
             checkpoints=run / "checkpoints",
             checkpoint_seconds=float("inf"),
             out=run / "model",
-            open_log=partial(Log, run / "logs", run / "live"),
+            open_log=partial(LiveLog, run / "logs", run / "live"),
         )
         if not launch(job, params.runtime.model_workers, device_type(params.runtime)):
             raise UserError("the rehearsal was stopped.")

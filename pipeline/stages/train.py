@@ -13,11 +13,12 @@ from codrive.pipeline.train.run import open_run
 
 
 def run(context: Context) -> None:
-    (job, ledger), runtime = open_run(context), context.params.runtime
-    if not ledger.finished.exists():
+    runtime = context.params.runtime
+    job, saved = open_run(context)
+    if not saved.finished.exists():
         if not launch(job, runtime.model_workers, device_type(runtime)):
             say(f"{job.name} is saved. Run again to continue.")
             sys.exit(128 + signal.SIGTERM)
-        ledger.finished.touch()
+        saved.finished.touch()
     link_tree(job.out, layout.CHECKPOINTS / job.name)
-    link_tree(ledger.result / "logs", layout.LOGS / job.name)
+    link_tree(saved.result / "logs", layout.LOGS / job.name)

@@ -22,19 +22,19 @@ from codrive.pipeline.model_io.latents import EncodedClip, Excerpt, member_of
 from codrive.pipeline.model_io.loading import load_pipeline
 from codrive.pipeline.params.training import Recipe
 from codrive.pipeline.runner.stores import open_storage
-from codrive.pipeline.train.schedule import Step
+from codrive.pipeline.train.schedule import TrainingStep
 
 TIME_STRIDE = 4
 
 
 @dataclass(frozen=True)
-class Sample:
+class TrainingSample:
     clip: EncodedClip | Excerpt
     seed: int
 
 
 @dataclass(frozen=True)
-class Batch:
+class TrainingBatch:
     latents: Latents
     noise: Latents
     time: Tensor
@@ -55,7 +55,7 @@ class Loader:
         """Loaded when first needed: a stage whose latents are all cached keeps the memory."""
         return load_pipeline(self.encoders, str(self.device))
 
-    def read(self, step: Step, place: int) -> Sample:
+    def read(self, step: TrainingStep, place: int) -> TrainingSample:
         """The part that needs no GPU, and may run in a thread."""
         (row,), task, shape = self.clips.slice(step.rows[place], 1).to_pylist(), step.task, step.shape
         random, middle = random_stream(seed := seed_of(self.seed, step.number, place)), row["views"] // 2
@@ -67,9 +67,9 @@ class Loader:
         if member := members.get(member_of(shape.height, shape.width)):
             cached = EncodedClip.from_bytes(member)
             if cached.images is None or view == middle:
-                return Sample(cached.part(vehicles, views, shape.frames // TIME_STRIDE + 1), seed)
+                return TrainingSample(cached.part(vehicles, views, shape.frames // TIME_STRIDE + 1), seed)
         clip, chosen = Clip.from_sample(self._members(row)), range(row["views"])[views]
-        return Sample(
+        return TrainingSample(
             Excerpt.of(clip, row["description"], vehicles, chosen, shape.frames, shape.height, shape.width), seed
         )
 
@@ -77,7 +77,7 @@ class Loader:
         with self.storage.open_input_file(path := f"{self.root}/{row['shard']}") as file:
             return read_sample(file, path, row)
 
-    def batch(self, samples: Sequence[Sample]) -> Batch:
+    def batch(self, samples: Sequence[TrainingSample]) -> TrainingBatch:
         drawn = []
         for sample in samples:
             clip = EncodedClip.encode(sample.clip, self.pipeline) if isinstance(sample.clip, Excerpt) else sample.clip
@@ -101,4 +101,4 @@ class Loader:
             latents[:, :, :, :, :1], prompts, cameras, stacked("reprojected") if cameras else None, stacked("images")
         )
         time = flow_times(torch.tensor(quantiles), self.recipe.shift)
-        return Batch(latents, torch.stack(noises).to(self.device), time.to(self.device), conditions)
+        return TrainingBatch(latents, torch.stack(noises).to(self.device), time.to(self.device), conditions)

@@ -25,7 +25,7 @@ COMPLETE = ".metadata"  # torch writes it last, when all workers are done
 warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)")
 
 
-class Progress(BaseModel):
+class TrainingProgress(BaseModel):
     format_version: int = FORMAT_VERSION
     start: Start
     history: list[dict[str, float]] = []  # an entry for each finished step
@@ -36,13 +36,13 @@ def complete_checkpoints(folder: Path) -> list[Path]:
     return sorted(path.parent for path in folder.glob(f"step-*/{COMPLETE}"))
 
 
-def read_progress(checkpoint: Path) -> Progress:
+def read_progress(checkpoint: Path) -> TrainingProgress:
     try:
         fields = json.loads((checkpoint / PROGRESS).read_bytes())
     except ValueError as error:
         raise UserError(DAMAGED.format(checkpoint)) from error
     check_version(fields["format_version"], FORMAT_VERSION, checkpoint)
-    return Progress.model_validate(fields)
+    return TrainingProgress.model_validate(fields)
 
 
 def require_whole(checkpoint: Path) -> None:
@@ -70,14 +70,14 @@ class Checkpoints:
         self.group: Any = dist.new_group(backend="gloo") if dist.is_initialized() else None
         self.saving: Any = None
 
-    def restore(self) -> Progress | None:
+    def restore(self) -> TrainingProgress | None:
         if not (found := complete_checkpoints(self.folder)):
             return None
         require_whole(found[-1])
         load_tensors(found[-1], self.tensors, self.group)
         return read_progress(found[-1])
 
-    def save(self, progress: Progress) -> None:
+    def save(self, progress: TrainingProgress) -> None:
         self.finish()
         path = self.folder / f"step-{len(progress.history):08d}"
         if self.leads:

@@ -14,18 +14,18 @@ from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.progress import say
 from codrive.pipeline.runner.cluster import connected_ray, on_cluster
 from codrive.pipeline.runner.units import ATTEMPTS
-from codrive.pipeline.train.loop import Job, train
+from codrive.pipeline.train.loop import TrainingJob, train
 
 PATIENCE = timedelta(minutes=30)  # with a worker that is still loading
 
 
-def stop_file(job: Job) -> Path:
+def stop_file(job: TrainingJob) -> Path:
     """While it exists, the workers save and stop. A file, because they may be on other machines."""
     return job.checkpoints.with_name("stop")
 
 
 @contextmanager
-def saving_on_signals(job: Job) -> Iterator[None]:
+def saving_on_signals(job: TrainingJob) -> Iterator[None]:
     numbers = signal.SIGINT, signal.SIGTERM
     before = [signal.signal(number, lambda *_: stop_file(job).touch()) for number in numbers]
     try:
@@ -35,12 +35,12 @@ def saving_on_signals(job: Job) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def train_here(job: Job, device: torch.device) -> None:
+def train_here(job: TrainingJob, device: torch.device) -> None:
     torch.set_flush_denormal(True)  # sharp softmaxes produce denormals, which CPUs are slow at
     train(job, device, stop_file(job).exists)
 
 
-def launch(job: Job, workers: int, device: str) -> bool:
+def launch(job: TrainingJob, workers: int, device: str) -> bool:
     """Returns whether the job ran to its end."""
     job.checkpoints.mkdir(parents=True, exist_ok=True)
     stop_file(job).unlink(missing_ok=True)
@@ -53,7 +53,7 @@ def launch(job: Job, workers: int, device: str) -> bool:
     return (job.out / "config.json").exists()
 
 
-def _on_ray(job: Job, workers: int, gpus: bool) -> None:
+def _on_ray(job: TrainingJob, workers: int, gpus: bool) -> None:
     from ray.train import RunConfig, ScalingConfig, TrainingFailedError, get_context
     from ray.train.backend import Backend
     from ray.train.torch import TorchConfig, TorchTrainer, get_device

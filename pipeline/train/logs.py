@@ -18,7 +18,7 @@ from codrive.pipeline.clips.video import RATE, encode_video
 LOG_EVERY = 10
 
 
-class Log:
+class LiveLog:
     """Writes the mean of every few steps. A resumed run gives it the earlier steps again.
 
     `results` gets only what repeats from run to run, because it is a stage's output. `live` gets everything.

@@ -21,21 +21,21 @@ from codrive.pipeline.core import progress
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.seeds import seed_of
 from codrive.pipeline.params.training import Recipe, Training, TrainingStage
-from codrive.pipeline.train.batches import Loader, Sample
-from codrive.pipeline.train.checkpoints import Checkpoints, Progress
+from codrive.pipeline.train.batches import Loader, TrainingSample
+from codrive.pipeline.train.checkpoints import Checkpoints, TrainingProgress
 from codrive.pipeline.train.meter import Meter
 from codrive.pipeline.train.model import Start, build, save
 from codrive.pipeline.train.optimizers import Updater
-from codrive.pipeline.train.schedule import Step, batches, schedule
+from codrive.pipeline.train.schedule import TrainingStep, batches, schedule
 from codrive.pipeline.train.sequence import sharing_samples
 from codrive.pipeline.train.sharding import distribute
-from codrive.pipeline.train.team import Team
+from codrive.pipeline.train.workers import TrainingWorkers
 
 STEPS_AHEAD = 2
-Reading = list[list[Future[Sample]]]  # by round and place
+Reading = list[list[Future[TrainingSample]]]  # by round and place
 
 
-class Log(Protocol):
+class TrainingLog(Protocol):
     def add(self, values: dict[str, float], speeds: dict[str, float]) -> None: ...
 
     def add_video(self, frames: Frames) -> None: ...
@@ -44,7 +44,7 @@ class Log(Protocol):
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     name: str
     stage: TrainingStage
     recipe: Recipe
@@ -56,28 +56,28 @@ class Job:
     checkpoints: Path
     checkpoint_seconds: float
     out: Path
-    open_log: Callable[[], Log]
+    open_log: Callable[[], TrainingLog]
 
 
 class Trainer:
-    def __init__(self, job: Job, device: torch.device, threads: ThreadPoolExecutor) -> None:
+    def __init__(self, job: TrainingJob, device: torch.device, threads: ThreadPoolExecutor) -> None:
         self.job, self.threads, self.seed = job, threads, seed_of(job.recipe.seed, job.name)
         half = job.recipe.precision == "bf16" or (job.recipe.precision == "auto" and device.type == "cuda")
         self.autocast = partial(torch.autocast, device.type, torch.bfloat16, half)
         shard = partial(distribute, training=job.training, device=device, half=half)
         self.model = build(job.start, device, torch.bfloat16 if half else torch.float32, shard).train()
-        self.team = Team(job.training, self.model.backbone_config.num_attention_heads, device)
-        self.updater, self.meter = Updater(self.model, job.recipe), Meter(self.model, device, half, self.team.size)
+        self.workers = TrainingWorkers(job.training, self.model.backbone_config.num_attention_heads, device)
+        self.updater, self.meter = Updater(self.model, job.recipe), Meter(self.model, device, half, self.workers.size)
         self.clips = pq.read_table(job.selection)
         self.loader = Loader(self.clips, job.data, job.encoders, job.stage.cameras, job.recipe, self.seed, device)
 
-    def steps(self) -> Iterator[Step]:
+    def steps(self) -> Iterator[TrainingStep]:
         return schedule(self.clips, self.job.stage, self.job.recipe.warmup_steps, self.seed)
 
-    def read_ahead(self, steps: Iterable[Step]) -> Iterator[tuple[Step, Reading]]:
-        queue: deque[tuple[Step, Reading]] = deque()
+    def read_ahead(self, steps: Iterable[TrainingStep]) -> Iterator[tuple[TrainingStep, Reading]]:
+        queue: deque[tuple[TrainingStep, Reading]] = deque()
         for step in steps:
-            rounds = self.team.share(len(step.rows)).rounds
+            rounds = self.workers.share(len(step.rows)).rounds
             queue.append(
                 (step, [[self.threads.submit(self.loader.read, step, place) for place in own] for own in rounds])
             )
@@ -85,9 +85,9 @@ class Trainer:
                 yield queue.popleft()
         yield from queue
 
-    def loss(self, step: Step, reading: Reading) -> float:
+    def loss(self, step: TrainingStep, reading: Reading) -> float:
         """This worker's part of the batch's mean loss. Gradients, if enabled, are left in the model."""
-        share, total = self.team.share(len(step.rows)), 0.0
+        share, total = self.workers.share(len(step.rows)), 0.0
         with sharing_samples(self.model, share.group):
             for futures, weight in zip(reading, share.weights, strict=True):
                 with self.meter.waiting():
@@ -98,13 +98,13 @@ class Trainer:
                         weight * flow_loss(self.model, batch.latents, batch.noise, batch.time, batch.conditions).sum()
                     )
                 if torch.is_grad_enabled():
-                    (self.team.size * loss).backward()  # FSDP averages over the workers
+                    (self.workers.size * loss).backward()  # FSDP averages over the workers
                     self.meter.count(batch, weight * len(step.rows))
                 total += loss.item()
         return total
 
-    def take(self, step: Step, reading: Reading) -> dict[str, float]:
-        (loss,), norm = self.team.summed(self.loss(step, reading)), self.updater.clip_gradients()
+    def take(self, step: TrainingStep, reading: Reading) -> dict[str, float]:
+        (loss,), norm = self.workers.summed(self.loss(step, reading)), self.updater.clip_gradients()
         if not math.isfinite(loss + norm):
             clips = ", ".join(self.clips["id"].take(step.rows).to_pylist())
             raise UserError(
@@ -114,38 +114,38 @@ class Trainer:
         self.updater.update(step.number, step.learning_rate)
         return {"loss": loss, "gradient_norm": norm, "learning_rate": step.learning_rate}
 
-    def held_out(self, now: Step) -> list[Step]:
+    def held_out(self, now: TrainingStep) -> list[TrainingStep]:
         """Validation batches: the same clips, noise and times throughout a phase."""
         stage, count = self.job.stage, self.job.recipe.validation_clips
         phase = stage.phases[0 if now.number < stage.steps else -1]
         draws = islice(batches(self.clips, "val", stage, phase, self.seed), math.ceil(count / phase.batch))
-        return [Step(-1 - number, *draw, 0.0) for number, draw in enumerate(draws)]
+        return [TrainingStep(-1 - number, *draw, 0.0) for number, draw in enumerate(draws)]
 
     @torch.no_grad()
-    def validate(self, now: Step) -> dict[str, float]:
+    def validate(self, now: TrainingStep) -> dict[str, float]:
         losses = [self.loss(*each) for each in self.read_ahead(self.held_out(now))]
-        return {"validation_loss": self.team.summed(fmean(losses))[0]} if losses else {}
+        return {"validation_loss": self.workers.summed(fmean(losses))[0]} if losses else {}
 
     @torch.no_grad()
-    def preview(self, now: Step) -> Frames:
+    def preview(self, now: TrainingStep) -> Frames:
         """All workers make the same video, since each holds a part of the weights."""
         pipeline = self.loader.pipeline
         sample = self.loader.read(next(iter(self.held_out(now)), replace(now, number=-1)), 0)
         batch, pipeline.transformer = self.loader.batch([sample]), self.model
-        with self.autocast(), sharing_samples(self.model, self.team.share(1).group):
+        with self.autocast(), sharing_samples(self.model, self.workers.share(1).group):
             latents = pipeline.sample(batch.conditions, batch.latents.shape[4], 20, 1, torch.Generator().manual_seed(0))
         return pipeline.decode_video(latents[0])
 
 
-def train(job: Job, device: torch.device, stop_requested: Callable[[], bool] = lambda: False) -> bool:
+def train(job: TrainingJob, device: torch.device, stop_requested: Callable[[], bool] = lambda: False) -> bool:
     """Returns whether the stage was finished, rather than stopped and saved."""
     with ThreadPoolExecutor(job.training.loaders) as threads:
         trainer, total = Trainer(job, device, threads), job.stage.total_steps
         team, checkpoints = (
-            trainer.team,
+            trainer.workers,
             Checkpoints(job.checkpoints, job.training.keep_checkpoints, trainer.updater.state()),
         )
-        done = checkpoints.restore() or Progress(start=job.start)
+        done = checkpoints.restore() or TrainingProgress(start=job.start)
         log, saved = job.open_log() if team.rank == 0 else None, time.monotonic()
         for values in done.history if log else []:
             assert log is not None

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 
 from codrive.models.transformer import CoDriveTransformer
-from codrive.pipeline.train.batches import Batch
+from codrive.pipeline.train.batches import TrainingBatch
 from codrive.pipeline.train.costs import Dimensions, global_share
 
 
@@ -37,7 +37,7 @@ class Meter:
         yield
         self.waited += time.monotonic() - started
 
-    def count(self, batch: Batch, share: float) -> None:
+    def count(self, batch: TrainingBatch, share: float) -> None:
         """`share` is this worker's part of each sample."""
         samples, vehicles = batch.latents.shape[:2]
         tokens, conditions = batch.latents[0, 0, :, 0].numel(), batch.conditions

@@ -12,7 +12,7 @@ from codrive.pipeline.params.training import Phase, Shape, Task, TrainingStage
 
 
 @dataclass(frozen=True)
-class Step:
+class TrainingStep:
     number: int
     task: Task
     shape: Shape
@@ -20,13 +20,13 @@ class Step:
     learning_rate: float
 
 
-def schedule(clips: pa.Table, stage: TrainingStage, warmup_steps: int, seed: int) -> Iterator[Step]:
+def schedule(clips: pa.Table, stage: TrainingStage, warmup_steps: int, seed: int) -> Iterator[TrainingStep]:
     numbers = count()
     for index, phase in enumerate(stage.phases):
         draws = batches(clips, "train", stage, phase, seed_of(seed, index))
         for within, number, (task, shape, rows) in zip(range(phase.steps), numbers, draws, strict=False):
             line = phase.learning_rate + (phase.final_learning_rate - phase.learning_rate) * within / phase.steps
-            yield Step(number, task, shape, rows, line * min(1, (number + 1) / (warmup_steps + 1)))
+            yield TrainingStep(number, task, shape, rows, line * min(1, (number + 1) / (warmup_steps + 1)))
 
 
 def batches(

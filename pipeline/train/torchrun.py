@@ -28,15 +28,15 @@ def main(arguments: list[str]) -> None:
         stack.callback(dist.destroy_process_group)
         shared: list[Any] = [None]
         if leads := dist.get_rank() == 0:
-            job, ledger = open_run(stack.enter_context(stage_context("train", arguments[0])))
+            job, saved = open_run(stack.enter_context(stage_context("train", arguments[0])))
             stop_file(job).unlink(missing_ok=True)
-            shared = [None if ledger.finished.exists() else job]
+            shared = [None if saved.finished.exists() else job]
         dist.broadcast_object_list(shared)
         if shared[0]:
             with saving_on_signals(shared[0]):
                 train_here(shared[0], device)
             if leads and (job.out / "config.json").exists():
-                ledger.finished.touch()
+                saved.finished.touch()
 
 
 if __name__ == "__main__":

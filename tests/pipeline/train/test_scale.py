@@ -25,7 +25,7 @@ from codrive.pipeline.train.loop import train
 from codrive.pipeline.train.model import build, empty_model
 from codrive.pipeline.train.selection import model_for
 from tests.models.builders import random_cameras, stock_inputs
-from tests.pipeline.runner import workers
+from tests.pipeline.train import split_step
 from tests.pipeline.train.test_training import CPU, history, job_for, weights
 
 RATES = {"learning_rate": 0.002, "final_learning_rate": 0.002}
@@ -94,8 +94,8 @@ def test_five_stages_train_from_the_backbone_and_export_one_plain_model(inside, 
 def check_same_step(inside, count, ways):
     inside.set("train.stage5.tasks=[{sources: [pairs], vehicles: 2}]", "train.recipe.caption_dropout=0.4")
     inside.stage("select")
-    inside.run(*TORCHRUN, str(count), workers.__file__, json.dumps(ways))
-    loss, gradients = workers.first_step(workers.stage5("alone"))
+    inside.run(*TORCHRUN, str(count), split_step.__file__, json.dumps(ways))
+    loss, gradients = split_step.first_step(split_step.stage5("alone"))
     assert gradients["transformer_blocks.0.attn.to_camera_out.weight"].abs().max() > 1e-4
     for name in ways:
         their_loss, theirs = torch.load(f"{name}.pt")
@@ -104,8 +104,8 @@ def check_same_step(inside, count, ways):
         for key, gradient in gradients.items():
             assert (theirs[key] - gradient).norm() <= 1e-4 * gradient.norm() + 1e-8, (name, key)
     # Their checkpoint continues in one process.
-    train(resumed := workers.stage5("stopped"), CPU)
-    train(alone := workers.stage5("alone"), CPU)
+    train(resumed := split_step.stage5("stopped"), CPU)
+    train(alone := split_step.stage5("alone"), CPU)
     assert [step["loss"] for step in history(resumed)] == pytest.approx(
         [step["loss"] for step in history(alone)], rel=1e-4
     )

@@ -26,7 +26,7 @@ def stage5(state, **training):
 def first_step(job):
     with ThreadPoolExecutor(1) as threads:
         trainer = Trainer(job, CPU, threads)
-        (loss,) = trainer.team.summed(trainer.loss(*next(trainer.read_ahead(trainer.steps()))))
+        (loss,) = trainer.workers.summed(trainer.loss(*next(trainer.read_ahead(trainer.steps()))))
     weights = trainer.updater.weights
     return loss, {name: whole(weight.grad) for name, weight in weights.items() if weight.grad is not None}
 

@@ -12,7 +12,7 @@ from codrive.pipeline.train.costs import sequence_size
 
 
 @dataclass(frozen=True)
-class Share:
+class BatchShare:
     """A worker with no sample for a round repeats one with weight 0, to keep in step with the others."""
 
     rounds: list[Sequence[int]]  # places in the batch
@@ -20,13 +20,13 @@ class Share:
     group: dist.ProcessGroup | None  # the workers that have the same samples
 
 
-class Team:
+class TrainingWorkers:
     def __init__(self, training: Training, heads: int, device: torch.device) -> None:
         self.training, self.heads, self.device = training, heads, device
         self.rank, self.size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         self.groups: dict[int, dist.ProcessGroup | None] = {1: None}
 
-    def share(self, batch: int) -> Share:
+    def share(self, batch: int) -> BatchShare:
         together = sequence_size(self.training, self.size, self.heads, batch)
         if together not in self.groups:
             self.groups[together] = dist.new_subgroups(together)[0]
@@ -37,7 +37,7 @@ class Team:
         at_once = self.training.micro_batch or most
         rounds = [places[first : first + at_once] for first in range(0, most, at_once)]
         weights = [bool(own) / batch / together for own in rounds]
-        return Share([own or [0] for own in rounds], weights, self.groups[together])
+        return BatchShare([own or [0] for own in rounds], weights, self.groups[together])
 
     def summed(self, *values: float) -> list[float]:
         total = torch.tensor(values, dtype=torch.float64, device=self.device)
