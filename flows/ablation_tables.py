@@ -40,14 +40,20 @@ class Outcome:
     @property
     def cases(self) -> str:
         """What they are, for a title."""
-        cases, simulate = self.params.cases, self.params.simulate
-        stands_in = simulate.benchmark.style == simulate.stand_in.style != simulate.pairs.style
-        simulated = (
-            f"simulated cases in the style {simulate.benchmark.style}" + ", a stand-in for real ones" * stands_in
-        )
-        return " and ".join(
-            f"{count} {kind}" for count, kind in ((cases.simulated, simulated), (cases.real, "real cases")) if count
-        )
+        cases = self.params.cases
+        simulate = self.params.simulate
+        kinds = []
+        if cases.simulated:
+            kinds.append(f"{cases.simulated} simulated cases in the style {simulate.benchmark.style}")
+            if simulate.benchmark.style == simulate.stand_in.style != simulate.pairs.style:
+                kinds[0] += ", a stand-in for real ones"
+        if cases.real:
+            kinds.append(f"{cases.real} real cases")
+        return " and ".join(kinds)
+
+    @property
+    def case_ids(self) -> tuple[str, ...]:
+        return tuple(record["case"] for record in self.records if record["method"] == "codrive")
 
 
 def write_tables(sets: Mapping[str, Mapping[str, Outcome]]) -> None:
@@ -64,15 +70,7 @@ def write_tables(sets: Mapping[str, Mapping[str, Outcome]]) -> None:
             scores[row if scores.get(row, values) == values else f"{row}_{name}"] = values
         layout.REPORTS.mkdir(exist_ok=True)
         SCORES.write_text(json.dumps(scores, indent=2) + "\n")
-        if (
-            len(
-                {
-                    (outcome.cases, *(row["case"] for row in outcome.rows("codrive", "")))
-                    for outcome in variants.values()
-                }
-            )
-            > 1
-        ):
+        if len({(outcome.cases, outcome.case_ids) for outcome in variants.values()}) > 1:
             raise UserError(f"the variants of {name} have different cases, so they cannot be paired. See {SCORES}.")
         records = [record for row, (outcome, method) in rows.items() for record in outcome.rows(method, row)]
         parts.append(f"## {name}\n\nOn {next(iter(variants.values())).cases}.\n\n{_markdown(records, metrics)}")
@@ -95,7 +93,8 @@ def _markdown(records: Sequence[Record], metrics: Mapping[str, Mapping[str, Any]
 
 def _common_le(records: Sequence[Record], row: str, first: str) -> str:
     cells = table(over_common_hits(records, (row, first)), reference=first)
-    own, theirs = cells[row]["le"], cells[first]["le"]
+    own = cells[row]["le"]
+    theirs = cells[first]["le"]
     return f"{_shown({'value': own['value']})}, {_shown({**own, 'value': theirs['value'], 'interval': None})}"
 
 

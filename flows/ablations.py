@@ -7,7 +7,6 @@ user's, and a run that is killed leaves params.yaml and the outputs as they were
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
@@ -16,6 +15,7 @@ from codrive.flows.graph import dvc
 from codrive.pipeline.cli.init import init_workspace
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.params.files import PARAMS, read_yaml, validated, with_overrides, write_yaml
+from codrive.pipeline.params.paths import make_paths_absolute
 
 SCRATCH = Path(".codrive/ablations")
 
@@ -23,7 +23,8 @@ SCRATCH = Path(".codrive/ablations")
 def run_ablations(names: Sequence[str], overrides: Sequence[str], reproduce: Callable[[str, Path], object]) -> None:
     """Without `names`, every set."""
     sets = validated(read_yaml(PARAMS), PARAMS).ablations
-    if not (names := names or [name for name, variants in sets.items() if variants]):
+    names = names or [name for name, variants in sets.items() if variants]
+    if not names:
         raise UserError("params.yaml has no ablations.")
     for name in names:
         if not sets.get(name):
@@ -43,7 +44,9 @@ def run_ablations(names: Sequence[str], overrides: Sequence[str], reproduce: Cal
     with FileLock(SCRATCH.with_suffix(".lock")):
         _prepare_scratch()
         for (name, variant), own in values.items():
-            write_yaml(_with_absolute_paths(own), SCRATCH / PARAMS)
+            make_paths_absolute(own, settings[name, variant])
+            own["runtime"]["training"]["guard_hours"] = 1e9  # a variant is meant to replace the last, which DVC keeps
+            write_yaml(own, SCRATCH / PARAMS)
             reproduce(variant, SCRATCH)
             outcomes[name][variant] = Outcome.read(SCRATCH, settings[name, variant])
     write_tables(outcomes)
@@ -58,24 +61,3 @@ def _prepare_scratch() -> None:
     shutil.copyfile("dvc.yaml", SCRATCH / "dvc.yaml")
     with Repo(".") as repo:
         dvc(["config", "--local", "cache.dir", repo.cache.local_cache_dir], print, SCRATCH)
-
-
-def _with_absolute_paths(values: Any) -> Any:
-    values["runtime"]["training"]["guard_hours"] = 1e9  # each variant is meant to replace the last, which DVC keeps
-    paths = [(source, "root") for source in (values["sources"] or {}).values()]
-    paths += [(values["runtime"]["vllm"], "environment"), *((stage, "start") for stage in values["train"].values())]
-    for group, key in paths:
-        if group and group.get(key):
-            group[key] = str(Path(group[key]).expanduser().absolute())
-    for cases in (cases for cases in values["simulate"].values() if isinstance(cases, dict)):
-        if isinstance(cases.get("towns"), list) and cases["simulator"] == "builtin":
-            cases["towns"] = [str(Path(town).absolute()) for town in cases["towns"]]
-    for group in (values["caption"], *(values["baselines"] or {}).values(), *values["evaluate"].values()):
-        if isinstance(group, dict) and group.get("model") and Path(group["model"]).exists():
-            group["model"] = str(Path(group["model"]).absolute())
-    names = [(values["encoders"], "text_model"), (values["model"], "pretrained"), (values["painter"], "perceptual")]
-    names += [(values["runtime"]["carla"], "binary")]
-    for group, key in names:
-        if group[key] and Path(group[key]).exists():
-            group[key] = str(Path(group[key]).absolute())
-    return values

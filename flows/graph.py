@@ -35,13 +35,14 @@ def stages_for(targets: Sequence[str]) -> list[DvcStage]:
             )
             for stage in graph
         }
-    waiting = []
+    waiting = [] if targets else list(stages)
     for target in targets:
-        if not (named := [name for name in stages if target in (name, name.partition("@")[0])]):
+        named = [name for name in stages if target in (name, name.partition("@")[0])]
+        if not named:
             raise UserError(f"dvc.yaml has no stage '{target}'. It has {', '.join(stages)}.")
         waiting += named
     needed: dict[str, tuple[str, ...]] = {}
-    for name in (waiting := waiting or list(stages)):
+    for name in waiting:
         if name not in needed:
             needed[name] = stages[name].upstream
             waiting += needed[name]

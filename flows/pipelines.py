@@ -22,7 +22,7 @@ from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.params.files import PARAMS, change_params
 
-TURNS: dict[str, threading.Lock] = defaultdict(threading.Lock)
+RESOURCE_LOCKS: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
 
 def _worth_retrying(task: Any, task_run: Any, state: Any) -> bool:
@@ -38,7 +38,7 @@ def _worth_retrying(task: Any, task_run: Any, state: Any) -> bool:
 )
 def run_stage(stage: DvcStage) -> None:
     """DVC decides whether there is anything to do, so a flow and `dvc repro` each skip what the other has done."""
-    with TURNS[stage.resource] if stage.resource else nullcontext():
+    with RESOURCE_LOCKS[stage.resource] if stage.resource else nullcontext():
         dvc(["repro", "--single-item", stage.name], get_run_logger().info)
 
 

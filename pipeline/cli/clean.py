@@ -21,6 +21,7 @@ def clean_state(names: Sequence[str]) -> None:
         elif name in names or "all" in names:
             with locked_state(folder, wait=0):
                 # Renamed first, so that a kill cannot leave half an entry that looks whole.
-                shutil.rmtree(trash := folder.with_name(f".{name}"), ignore_errors=True)
+                trash = folder.with_name(f".{name}")
+                shutil.rmtree(trash, ignore_errors=True)
                 shutil.rmtree(folder.rename(trash))
             print(f"{name}: {own:,.1f} MB freed")

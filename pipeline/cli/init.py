@@ -9,9 +9,9 @@ from pathlib import Path
 
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.params.files import PARAMS, preset, validated, with_overrides, write_yaml
+from codrive.pipeline.runner.graph import TEMPLATES
 
-# Links to the checkout's own files, so that there is one copy of each.
-TEMPLATES = Path(__file__).parents[1] / "templates"
+# The templates are links to the checkout's own files, so that there is one copy of each.
 COPIED = {
     "dvc.yaml": "dvc.yaml",
     "dvc_config": ".dvc/config",

@@ -32,8 +32,11 @@ def explained() -> Iterator[None]:
         yield
     except Exception as error:
         # Libraries wrap these in errors of their own.
-        full, read_only = (any(cause in str(error) for cause in causes) for causes in (DISK_FULL, READ_ONLY))
+        message = str(error)
+        full = any(cause in message for cause in DISK_FULL)
+        read_only = any(cause in message for cause in READ_ONLY)
         if not (isinstance(error, UserError | OSError) or full or read_only):
             raise
-        message = str(error) + "\nThe disk seems to be full. Free some space, and run again to continue." * full
+        if full:
+            message += "\nThe disk seems to be full. Free some space, and run again to continue."
         sys.exit("error: " + textwrap.indent(message, " " * 7).lstrip())

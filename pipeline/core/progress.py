@@ -23,7 +23,10 @@ def say_table(rows: Mapping[str, Mapping[str, float | None]]) -> None:
 
 class Progress:
     def __init__(self, title: str, total: int, done: int = 0, quiet: bool = False) -> None:
-        self.title, self.total, self.done, self.done_before, self.quiet = title, total, done, done, quiet
+        self.title = title
+        self.total = total
+        self.done = self.done_before = done
+        self.quiet = quiet
         self.note = ""
         self.started = self.logged = time.monotonic()
         self.bar = progress.Progress(
@@ -47,7 +50,8 @@ class Progress:
             say(f"{self.title}: {self.done}/{self.total} in {_clock(time.monotonic() - self.started)}{self.note}")
 
     def advance(self, note: str = "") -> None:
-        self.done, self.note = self.done + 1, f", {note}" if note else ""
+        self.done += 1
+        self.note = f", {note}" if note else ""
         now = time.monotonic()
         left = (now - self.started) / (self.done - self.done_before) * (self.total - self.done)
         line = f"{self.title}: {self.done}/{self.total}, {_clock(left)} left{self.note}"

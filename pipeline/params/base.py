@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
@@ -11,6 +12,16 @@ Natural = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+LocalPath = Annotated[Path, AfterValidator(Path.expanduser)]
+NAME_OR_PATH = "a model's or a town's name, or else a file or folder"  # marks a field for `paths.local_paths`
+
+
+def neutral(value: object) -> Any:
+    """The default of a parameter that changes nothing at this value, where it also stays out of every hash.
+
+    So adding such a parameter does not make users film, cut or encode their data again.
+    """
+    return Field(default=value, exclude_if=lambda given: given == value)
 
 
 def _without_secrets(location: str) -> str:

@@ -1,11 +1,10 @@
 """Parameters of clips, real sources, captions and encoders."""
 
-from pathlib import Path
 from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, Field
 
-from codrive.pipeline.params.base import Count, Group, Positive, Share
+from codrive.pipeline.params.base import NAME_OR_PATH, Count, Group, LocalPath, Positive, Share
 
 MAX_SIDE = 8192
 MAX_FRAMES = 1001
@@ -33,7 +32,7 @@ class ClipSize(Group):
 
 class Source(Group):
     kind: Kind = "video"  # a source that is named after a kind is of that kind
-    root: Annotated[Path, AfterValidator(Path.expanduser)]
+    root: LocalPath
     stride: Count | None = None  # frames between the starts of clips; by default they do not overlap
     min_frames: Length = 61  # a stretch too short for clips.frames still gives a clip, down to this length
     splits: tuple[Split, ...] = ("train", "val", "test")
@@ -45,7 +44,7 @@ class Source(Group):
 
 class Caption(Group):
     backend: Literal["local", "vllm"]
-    model: str
+    model: Annotated[str, NAME_OR_PATH]
     prompt: Annotated[str, Field(min_length=1)]
     frames: Count
     max_tokens: Count
@@ -54,7 +53,7 @@ class Caption(Group):
 
 class Vllm(Group):
     urls: tuple[Annotated[str, Field(pattern=r"^https?://[^@\s]+$")], ...]
-    environment: Annotated[Path, AfterValidator(Path.expanduser)]
+    environment: LocalPath
     arguments: tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...]
     gpus_per_server: Count
     first_port: Annotated[int, Field(ge=1024, le=60000)]
@@ -80,5 +79,5 @@ class Encoders(Group):
     latent_scale: Positive
     depth_steps: Count
     depth_channels: Count
-    text_model: str
+    text_model: Annotated[str, NAME_OR_PATH]
     text_tokens: Count

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from codrive.pipeline.params.base import Count, Group, Natural, Positive, Share
+from codrive.pipeline.params.base import NAME_OR_PATH, Count, Group, Natural, Positive, Share
 from codrive.pipeline.params.data import Length
 
 
@@ -19,7 +19,7 @@ class Cases(Group):
 
 
 class Baseline(Group):
-    model: str
+    model: Annotated[str, NAME_OR_PATH]
     pipeline: str | None = None  # a diffusers class, where the model's own is not the image-to-video one
     height: Count
     width: Count
@@ -35,7 +35,7 @@ class Perception(Group):
 
 class Evaluator(Group):
     kind: str
-    model: str | None = None
+    model: Annotated[str | None, NAME_OR_PATH] = None
 
     @model_validator(mode="after")
     def _has_its_model(self) -> Self:

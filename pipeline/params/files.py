@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from codrive.pipeline.core.errors import UserError
-from codrive.pipeline.core.files import require_within
+from codrive.pipeline.core.files import replacing, require_within
 from codrive.pipeline.params.root import Params
 
 PARAMS = Path("params.yaml")
 PRESETS = Path(__file__).parents[1] / "presets"
 LARGEST_YAML = 1  # MB
 BASES = {"smoke": "quick", "study": "quick", "lora": "paper", "node": "paper", "paper": "quick"}
-Kind = TypeVar("Kind", bound=BaseModel)
 
 
 def read_yaml(source: Path | str, keep_comments: bool = False) -> Any:
@@ -58,7 +57,7 @@ def _merged(values: Any, changes: Any) -> Any:
     return values
 
 
-def checked[Kind: BaseModel](kind: type[Kind], values: Any, origin: object) -> Kind:
+def checked[Schema: BaseModel](kind: type[Schema], values: Any, origin: object) -> Schema:
     try:
         return kind.model_validate(values)
     except ValidationError as error:
@@ -80,11 +79,10 @@ def validated(values: Any, origin: object, for_training: bool = False) -> Params
 
 
 def write_yaml(values: Any, path: Path) -> None:
-    """Whole or not at all."""
     writer = YAML()
     writer.width = 1000
-    writer.dump(values, partial := path.with_name(f".{path.name}.partial"))
-    partial.replace(path)
+    with replacing(path) as partial:
+        writer.dump(values, partial)
 
 
 def change_params(path: Path, overrides: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ from codrive.pipeline.params.root import Params
 
 HEADER = """# Parameters
 
-`codrive parameters` prints this page. `params.yaml` must hold every key; an unknown one is an error that suggests the
+`codrive parameters` prints this page. An unknown key in `params.yaml` is an error that suggests the
 nearest name. Commands take `--set key=value`. The last column is filled where the `paper` sizes differ from `quick`.
 """
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
@@ -38,8 +38,9 @@ def _rows(schema: dict[str, Any], groups: dict[str, Any], quick: Any, paper: Any
         elif key in quick:
             comment = (quick.ca.items.get(key) or [None] * 3)[2]
             note = comment.value.partition("\n")[0].lstrip("# ") if comment else ""
-            values = [f"`{json.dumps(side[key])}`" if key != "ablations" else "" for side in (quick, paper)]
-            cells = [f"`{prefix}{key}`", _kind(field, groups), note, values[0], values[1] * (values[1] != values[0])]
+            in_quick = "" if key == "ablations" else f"`{json.dumps(quick[key])}`"
+            in_paper = "" if key == "ablations" or paper[key] == quick[key] else f"`{json.dumps(paper[key])}`"
+            cells = [f"`{prefix}{key}`", _kind(field, groups), note, in_quick, in_paper]
             yield f"| {' | '.join(cells)} |"
 
 

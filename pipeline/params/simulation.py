@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, StringConstraints, model_validator
+from pydantic import Field, StringConstraints, model_validator
 
-from codrive.pipeline.params.base import Count, Group, Natural, NonNegative, Positive, Share
+from codrive.pipeline.params.base import NAME_OR_PATH, Count, Group, LocalPath, Natural, NonNegative, Positive, Share
 
 Mode = Literal["crossing", "following", "oncoming", "turning", "merging", "parallel"]
 Style = Literal["downtown", "old_town"]
@@ -71,7 +71,8 @@ def is_map_file(town: str) -> bool:
 
 class CaseSet(Group):
     cases: Natural
-    towns: Count | Annotated[tuple[str, ...], Field(min_length=1)]  # how many to generate, or which to use
+    # How many to generate, or which to use.
+    towns: Annotated[Count | Annotated[tuple[str, ...], Field(min_length=1)], NAME_OR_PATH]
     vehicles: Annotated[int, Field(ge=1, le=26)]
     simulator: Literal["builtin", "carla"]
     style: Style
@@ -118,7 +119,7 @@ class Simulate(Group):
 class Carla(Group):
     """How to reach servers. None of it changes a clip."""
 
-    binary: Annotated[Path, AfterValidator(Path.expanduser)] | None
+    binary: LocalPath | None
     image: str | None
     attach: tuple[Annotated[str, StringConstraints(pattern=r"^.+:\d+$")], ...]
     servers: Count

@@ -1,11 +1,20 @@
 """Parameters of the model, its training and its sampler."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
-from codrive.pipeline.params.base import Count, Group, Location, Natural, NonNegative, Positive, Share
+from codrive.pipeline.params.base import (
+    NAME_OR_PATH,
+    Count,
+    Group,
+    LocalPath,
+    Location,
+    Natural,
+    NonNegative,
+    Positive,
+    Share,
+)
 from codrive.pipeline.params.data import Length, Size
 
 
@@ -17,7 +26,7 @@ class Backbone(Group):
 
 
 class Model(Group):
-    pretrained: str | None
+    pretrained: Annotated[str | None, NAME_OR_PATH]
     backbone: Backbone
     attention: Literal["interleaved", "local", "global"]
     global_every: Count
@@ -55,11 +64,13 @@ class TrainingStage(Phase):
     cameras: bool
     tasks: Annotated[tuple[Task, ...], Field(min_length=1)]
     then: Phase | None = None
-    start: Annotated[Path, AfterValidator(Path.expanduser)] | None = None  # in place of the stage before
+    start: LocalPath | None = None  # in place of the stage before
 
     @property
     def phases(self) -> list[Phase]:
-        return [phase for phase in (self, self.then) if phase and phase.steps and self.steps]
+        if not self.steps:
+            return []
+        return [phase for phase in (self, self.then) if phase and phase.steps]
 
     @property
     def total_steps(self) -> int:
@@ -120,7 +131,7 @@ class Painting(Group):
     steps: Natural
     channels: Count
     clips: Count
-    perceptual: str | None
+    perceptual: Annotated[str | None, NAME_OR_PATH]
 
 
 class Generate(Group):

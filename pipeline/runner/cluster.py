@@ -25,8 +25,10 @@ def connected_ray(cpus: int, gpus: float = 0) -> Iterator[Any]:
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     import ray
 
-    private = {"address": "local", "num_cpus": cpus or None, "include_dashboard": False}
-    ray.init(logging_level=logging.ERROR, **{} if on_cluster() else private)
+    if on_cluster():
+        ray.init(logging_level=logging.ERROR)
+    else:
+        ray.init("local", num_cpus=cpus or None, include_dashboard=False, logging_level=logging.ERROR)
     try:
         # Ray waits for ever for resources that do not exist.
         for resource, wanted in (("CPU", max(cpus, 1)), ("GPU", gpus)):

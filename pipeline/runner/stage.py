@@ -16,6 +16,7 @@ from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.files import locked
 from codrive.pipeline.params.files import PARAMS, read_yaml, validated
 from codrive.pipeline.params.root import Params
+from codrive.pipeline.runner.fingerprints import code_fingerprint
 
 LOCK_WAIT = 60  # seconds; an interrupted run may still be saving
 
@@ -25,7 +26,7 @@ class Context:
     params: Params
     item: str  # which of a stage's instances this is, such as stage3
     state: Path  # survives the deletion of the stage's outputs
-    code: str  # the fingerprint of the stage's source
+    code: str  # the fingerprint of the stage's source, or of its content's version
 
 
 def stage_names() -> list[str]:
@@ -38,7 +39,7 @@ def stage_context(name: str, item: str) -> Iterator[Context]:
     state = layout.STATE / "-".join(filter(None, [name, item]))
     with locked_state(state, LOCK_WAIT):
         state.mkdir(exist_ok=True)
-        yield Context(params, item, state, "" if name == "fingerprint" else (layout.FINGERPRINTS / name).read_text())
+        yield Context(params, item, state, code_fingerprint(name))
 
 
 def locked_state(state: Path, wait: float) -> AbstractContextManager[None]:

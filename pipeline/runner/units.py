@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.progress import Progress, say
@@ -13,10 +13,9 @@ from codrive.pipeline.core.seeds import digest
 from codrive.pipeline.runner.cluster import connected_ray, on_cluster
 from codrive.pipeline.runner.stores import LocalStore, Store
 
-Unit = TypeVar("Unit")
 # Does one unit and writes its result into the given empty folder. It may have a `close` method.
-Worker = Callable[[Unit, Path], Any]
-Jobs = dict[str, tuple[Unit, str]]  # each unit with its entry in the store
+type Worker[Unit] = Callable[[Unit, Path], Any]
+type Jobs[Unit] = dict[str, tuple[Unit, str]]  # each unit with its entry in the store
 ATTEMPTS = 3
 SLOT = "CODRIVE_WORKER_SLOT"
 
@@ -36,7 +35,8 @@ def worker_slot() -> int:
 class Publisher[Unit]:
     def __init__(self, make_worker: Callable[[], Worker[Unit]], store: Store, slot: int = 0) -> None:
         os.environ[SLOT] = str(slot)
-        self.make_worker, self.store = make_worker, store
+        self.make_worker = make_worker
+        self.store = store
         self.worker: Worker[Unit] | None = None
 
     def run(self, unit: Unit, entry: str) -> Any:
@@ -49,8 +49,9 @@ class Publisher[Unit]:
             raise
 
     def close(self) -> None:
-        worker, self.worker = self.worker, None
-        if close := getattr(worker, "close", None):
+        close = getattr(self.worker, "close", None)
+        self.worker = None
+        if close:
             close()
 
 
@@ -93,7 +94,8 @@ def run_units[Unit](
     note: Callable[[Any], str] = lambda _: "",
 ) -> dict[str, Path]:
     """Return each unit's result folder in a private store, which is left holding nothing else."""
-    store, entries = LocalStore(root.absolute()), entries_of(units, key)
+    store = LocalStore(root.absolute())
+    entries = entries_of(units, key)
     fill_store(title, units, make_worker, store, key, pool, note)
     # Only now: a run that was started with a mistyped setting and stopped has then cost nothing.
     store.keep_only(set(entries.values()))
@@ -126,12 +128,14 @@ def _on_ray[Unit](
         spawn = ray.remote(num_cpus=1, num_gpus=pool.gpus)(Publisher).remote
         count = wanted or min(int(ray.cluster_resources()["CPU"]), len(jobs))
         actors = [spawn(make_worker, store, slot) for slot in range(count)]
-        idle, waiting = list(range(count)), [(name, 1) for name in reversed(jobs)]
+        idle = list(range(count))
+        waiting = [(name, 1) for name in reversed(jobs)]
         running: dict[Any, tuple[str, int, int]] = {}
         try:
             while waiting or running:
                 while waiting and idle:
-                    (name, attempt), slot = waiting.pop(), idle.pop()
+                    name, attempt = waiting.pop()
+                    slot = idle.pop()
                     running[actors[slot].run.remote(*jobs[name])] = name, attempt, slot
                 (finished,), _ = ray.wait(list(running))
                 name, attempt, slot = running.pop(finished)

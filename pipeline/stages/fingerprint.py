@@ -7,7 +7,8 @@ from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.files import file_hash, file_stamps, visible_folders
 from codrive.pipeline.core.seeds import digest
-from codrive.pipeline.runner.fingerprints import code_fingerprint
+from codrive.pipeline.runner.fingerprints import code_fingerprint, defaults_fingerprint
+from codrive.pipeline.runner.graph import require_current_graph
 from codrive.pipeline.runner.stage import Context, stage_names
 from codrive.pipeline.train.estimate import require_gpus
 
@@ -25,11 +26,12 @@ def _watched(root: Path) -> Iterator[Path]:
 
 
 def run(context: Context) -> None:
+    require_current_graph()
     if context.params.model.pretrained:  # as the first stage, it stops a long run that could not finish
         require_gpus(context.params)
     layout.FINGERPRINTS.mkdir(parents=True, exist_ok=True)
     for stage in stage_names():
-        (layout.FINGERPRINTS / stage).write_text(code_fingerprint(stage))
+        (layout.FINGERPRINTS / stage).write_text(digest(code_fingerprint(stage), defaults_fingerprint(stage)))
     maps = [Path(town) for cases in context.params.simulate.sets.values() for town in cases.map_files]
     (layout.FINGERPRINTS / "maps").write_text(digest([file_hash(path) for path in maps]))
     stamps = {}

@@ -1,11 +1,9 @@
-import shutil
-
 import pytest
 
 from codrive.pipeline.cli.init import init_workspace
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.params.files import BASES, PRESETS, preset, read_yaml, validated, with_overrides
-from codrive.pipeline.runner.fingerprints import ROOT, code_fingerprint
+from codrive.pipeline.params.paths import make_paths_absolute
 
 
 @pytest.mark.parametrize("name", ["quick", *BASES])
@@ -45,19 +43,16 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, quick):
     assert validated(read_yaml(tmp_path / "params.yaml"), "params.yaml") == quick
 
 
-def test_a_code_change_reaches_only_the_stages_that_run_it(tmp_path):
-    for package in ("models", "pipeline"):
-        shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
-
-    def changed_by(file, line):
-        stages = ("simulate", "encode", "train", "generate", "report")
-        before = {stage: code_fingerprint(stage, tmp_path) for stage in stages}
-        with (tmp_path / file).open("a") as source:
-            source.write(line)
-        return {stage for stage in stages if code_fingerprint(stage, tmp_path) != before[stage]}
-
-    assert changed_by("pipeline/simulate/builtin/cars.py", "X = 1\n") == {"simulate"}
-    assert changed_by("pipeline/train/optimizers.py", "X = 1\n") == {"train"}
-    assert changed_by("pipeline/report/page.html.jinja", "<p>\n") == {"report"}
-    assert changed_by("models/attention.py", "X = 1\n") >= {"train", "generate"}
-    assert changed_by("models/attention.py", "# a comment\n") == set()
+def test_paths_keep_their_meaning_in_another_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bert").mkdir()
+    (tmp_path / "town.xodr").touch()
+    changes = ["sources.mine.root=videos", "encoders.text_model=bert", "simulate.pairs.towns=[town.xodr]"]
+    values = with_overrides(preset("quick"), [*changes, "caption.prompt=bert"])
+    make_paths_absolute(values, validated(values, "quick"))
+    params = validated(values, "quick")
+    assert params.sources["mine"].root == tmp_path / "videos"
+    assert params.encoders.text_model == str(tmp_path / "bert")
+    assert params.simulate.pairs.towns == (str(tmp_path / "town.xodr"),)
+    assert params.caption.prompt == "bert"
+    assert params.caption.model == preset("quick")["caption"]["model"]

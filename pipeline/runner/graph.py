@@ -1,0 +1,68 @@
+"""The dvc.yaml that this version of CoDrive comes with, and whether a workspace's own still agrees with it."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.params.files import read_yaml
+
+GRAPH = Path("dvc.yaml")
+TEMPLATES = Path(__file__).parents[1] / "templates"
+COMMAND = "codrive stage "
+LISTS = ("deps", "params", "outs", "metrics")
+
+
+def definition(stage: dict[str, Any]) -> dict[str, Any]:
+    """A stage's command and lists, whether or not it is a `foreach`."""
+    own: dict[str, Any] = stage.get("do", stage)
+    return own
+
+
+def is_ours(stage: dict[str, Any]) -> bool:
+    return str(definition(stage).get("cmd")).startswith(COMMAND)
+
+
+@cache
+def current_stages() -> dict[str, Any]:
+    stages: dict[str, Any] = read_yaml(TEMPLATES / GRAPH)["stages"]
+    return stages
+
+
+def declared_groups(command: str) -> set[str]:
+    """The groups of params.yaml that the stages with this command depend on."""
+    return {
+        key.partition(".")[0]
+        for stage in map(definition, current_stages().values())
+        if stage["cmd"].split()[2] == command
+        for key in stage.get("params", [])
+    }
+
+
+def stale_stages(stages: dict[str, Any]) -> list[str]:
+    """Those of CoDrive's stages that lack something, or are gone. Users may add to a stage, and add stages."""
+    current = current_stages()
+    outdated = [name for name in current if name not in stages or not _covers(stages[name], current[name])]
+    return outdated + [name for name, stage in stages.items() if _is_retired(stage)]
+
+
+def _is_retired(stage: dict[str, Any]) -> bool:
+    commands = {definition(current)["cmd"] for current in current_stages().values()}
+    return is_ours(stage) and definition(stage)["cmd"] not in commands
+
+
+def _covers(stage: dict[str, Any], current: dict[str, Any]) -> bool:
+    own = definition(stage)
+    wanted = definition(current)
+    if stage.get("foreach") != current.get("foreach") or wanted["cmd"] not in str(own.get("cmd")):
+        return False
+    return all(entry in own.get(key, []) for key in LISTS for entry in wanted.get(key, []))
+
+
+def require_current_graph() -> None:
+    """Under a stale graph, DVC would miss a change and keep a wrong result."""
+    if stale := stale_stages(read_yaml(GRAPH)["stages"]):
+        raise UserError(
+            f"{GRAPH} is not that of this version of CoDrive: it differs in {', '.join(stale)}.\n"
+            "Run `codrive upgrade`. It keeps your parameters, your results and any stages of your own."
+        )
