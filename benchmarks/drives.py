@@ -9,7 +9,7 @@ import numpy as np
 
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.evaluate.perceiver import Perceiver, Percept
-from codrive.pipeline.evaluate.scoring import Camera, Scorer
+from codrive.pipeline.evaluate.scoring import CameraIndex, Scorer
 from codrive.pipeline.params.files import preset, validated, with_overrides
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
@@ -35,7 +35,7 @@ def filmed(params: Params, wanted: list[Case]) -> list[Clip]:
         return [recorder.record(case)[0] for case in wanted]
 
 
-def exact_percepts(clip: Clip) -> dict[Camera, Percept]:
+def exact_percepts(clip: Clip) -> dict[CameraIndex, Percept]:
     scorer = Scorer(Path(), {}, Perceiver(quick_with().evaluate, Path(), "cpu"), with_features=False)
     return scorer.perceive(clip, clip.frames(), exact=True)
 

@@ -17,11 +17,11 @@ from benchmarks.measure import Result, race
 from codrive.pipeline.clips.format import Calibration
 from codrive.pipeline.evaluate.perceiver import Percept
 from codrive.pipeline.evaluate.protocol import PROTOCOL
-from codrive.pipeline.evaluate.scoring import Camera, CaseScores, score_scene
+from codrive.pipeline.evaluate.scoring import CameraIndex, CaseScores, score_scene
 from codrive.pipeline.evaluate.tracking import static_pixels
 from codrive.pipeline.evaluate.trajectories import dtw
 
-Percepts = dict[Camera, Percept]
+Percepts = dict[CameraIndex, Percept]
 
 
 def with_ours(calibration: Calibration, percepts: Percepts) -> list[float]:

@@ -13,19 +13,21 @@ from benchmarks.measure import Result, race
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.projection import at, lift, rigid
 from codrive.pipeline.evaluate.matching import flow_matches, sift_features
-from codrive.pipeline.evaluate.odometry import Step, chained, depth_steps
+from codrive.pipeline.evaluate.odometry import CameraStep, chained, depth_steps
 from codrive.pipeline.evaluate.tracking import static_pixels
 from codrive.pipeline.evaluate.trajectories import ade, aligned
 
 Drive = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # video, static pixels, depth, intrinsics
-Method = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], Iterator[Step]]
+Method = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], Iterator[CameraStep]]
 
 
-def with_ours(video: np.ndarray, static: np.ndarray, depth: np.ndarray, lenses: np.ndarray) -> Iterator[Step]:
+def with_ours(video: np.ndarray, static: np.ndarray, depth: np.ndarray, lenses: np.ndarray) -> Iterator[CameraStep]:
     return depth_steps(flow_matches(video, static), depth, lenses)
 
 
-def with_drivinggen(video: np.ndarray, static: np.ndarray, depth: np.ndarray, lenses: np.ndarray) -> Iterator[Step]:
+def with_drivinggen(
+    video: np.ndarray, static: np.ndarray, depth: np.ndarray, lenses: np.ndarray
+) -> Iterator[CameraStep]:
     """From its published settings. It is spared the reverse matches that it computes and never uses."""
     index, lens = cv2.FlannBasedMatcher({"algorithm": 1, "trees": 6}, {"checks": 96}), lenses[0]
     for ((earlier, looks), (later, later_looks)), depths in zip(

@@ -1,6 +1,5 @@
 """The `codrive` command. Each verb imports what it needs, so that --help answers at once."""
 
-import atexit
 import gc
 import os
 from pathlib import Path
@@ -266,6 +265,5 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     # Importing torch and diffusers makes a million objects, and full collections would pass over them again and again.
     gc.set_threshold(700, 10, 1000)
-    atexit.register(gc.freeze)
     with explained():
         app()

@@ -1,1 +1,1 @@
-"""The evaluate stage: scores for the generated videos and their baselines."""
+"""The benchmark: choosing its cases, and scoring videos of them."""

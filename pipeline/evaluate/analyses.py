@@ -122,9 +122,11 @@ def agreement(params: Params, out: Path) -> None:
             "spearman": rank_agreement(*scores),
             "codrive_rank_before": ranks[0],
             "codrive_rank_after": ranks[1],
+            "before": {method: before[method][metric] for method in after},
+            "after": {method: after[method][metric] for method in after},
         }
     (out / "agreement.json").write_text(json.dumps({"methods": methods, "metrics": results}, indent=1))
-    say_table(results)
+    say_table({metric: {"spearman": result["spearman"]} for metric, result in results.items()})
 
 
 def _rank(scores: dict[str, float | None], higher: bool) -> float | None:

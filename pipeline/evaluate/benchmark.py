@@ -25,13 +25,13 @@ from codrive.pipeline.evaluate.methods import EXACT, FROZEN, RECORDED, Method
 from codrive.pipeline.evaluate.perceiver import Perceiver, full_truth
 from codrive.pipeline.evaluate.protocol import PROTOCOL
 from codrive.pipeline.evaluate.scores import FORMAT_VERSION
-from codrive.pipeline.evaluate.scoring import Job, Scorer
+from codrive.pipeline.evaluate.scoring import Scorer, ScoringJob
 from codrive.pipeline.evaluate.summary import METRICS, Record, table
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.runner.devices import device_type, model_pool
 from codrive.pipeline.runner.units import WorkerPool, run_units
 
-Table = dict[str, dict[str, dict[str, Any]]]
+type Table = dict[str, dict[str, dict[str, Any]]]
 
 
 def make_perceiver(params: Params) -> Perceiver:
@@ -47,7 +47,7 @@ def evaluate(clips: Path, generated: Sequence[Method], params: Params, out: Path
     has_truth = all(case["has_truth"] for case in cases.values())
     methods = [*generated, Method(FROZEN), Method(RECORDED), *([Method(EXACT)] if has_truth else [])]
     jobs = {
-        f"{method.name} {row['id']}": Job(row, method.name, method.stamp(row["id"], cases[row["id"]]["cameras"]))
+        f"{method.name} {row['id']}": ScoringJob(row, method.name, method.stamp(row["id"], cases[row["id"]]["cameras"]))
         for method in methods
         for row in rows
     }

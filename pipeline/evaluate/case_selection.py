@@ -14,9 +14,11 @@ REACH = 35.0  # metres
 def shared_view(clip: Clip, frames: int) -> float:
     """The share of what either of the first two vehicles sees nearby that the other sees too, at their best moment."""
     assert clip.calibration is not None
-    intrinsics, height, width = clip.calibration.intrinsics, clip.meta.height, clip.meta.width
+    intrinsics = clip.calibration.intrinsics
+    height, width = clip.meta.height, clip.meta.width
     # Equal areas of a fan through the middle of each image.
-    columns, depth = (axis.ravel() for axis in np.meshgrid((np.arange(8) + 0.5) / 8, np.sqrt((np.arange(8) + 0.5) / 8)))
+    eighths = (np.arange(8) + 0.5) / 8
+    columns, depth = (axis.ravel() for axis in np.meshgrid(eighths, np.sqrt(eighths)))
     pixels = np.column_stack([columns * width, np.full(len(columns), height / 2)])
     shares = []
     for poses in clip.calibration.world_from_camera[:frames:4]:
@@ -46,10 +48,12 @@ def balanced(traits: Sequence[Sequence[object]], count: int) -> list[int]:
     codes = [
         np.unique([str(value) for value in column], return_inverse=True)[1] for column in zip(*traits, strict=True)
     ]
-    crowding, taken = np.zeros(len(traits)), []
+    crowding = np.zeros(len(traits))
+    taken = []
     for _ in range(count):
-        taken.append(best := int(crowding.argmin()))
+        best = int(crowding.argmin())
+        taken.append(best)
         for column in codes:
-            crowding += (column == column[best]) * (column.max() + 1)
+            crowding[column == column[best]] += column.max() + 1
         crowding[best] = np.inf
     return sorted(taken)

@@ -10,12 +10,12 @@ import torch
 from jaxtyping import Float
 
 from codrive.pipeline.core.errors import UserError
-from codrive.pipeline.evaluate.matching import Video
+from codrive.pipeline.evaluate.matching import RgbVideo
 from codrive.pipeline.model_io.loading import loading
 
 # Depth in metres, and each frame's intrinsics if the model estimates its own.
-DepthEstimate = tuple[Float[np.ndarray, "time height width"], Float[np.ndarray, "time 3 3"] | None]
-Estimator = Callable[[Video], DepthEstimate]
+type DepthEstimate = tuple[Float[np.ndarray, "time height width"], Float[np.ndarray, "time 3 3"] | None]
+type Estimator = Callable[[RgbVideo], DepthEstimate]
 VIDEO_DEPTH_ANYTHING = {
     "vits": (64, [48, 96, 192, 384]),
     "vitb": (128, [96, 192, 384, 768]),
@@ -31,9 +31,10 @@ def unidepth(name: str, device: str) -> Estimator:
         raise UserError(f"evaluate.depth needs github.com/lpiccinelli-eth/UniDepth installed ({error}).") from error
     with loading(name):
         model = UniDepthV2.from_pretrained(name).to(device).eval()
-    model.resolution_level, model.interpolation_mode = 0, "bilinear"
+    model.resolution_level = 0
+    model.interpolation_mode = "bilinear"
 
-    def estimate(video: Video) -> DepthEstimate:
+    def estimate(video: RgbVideo) -> DepthEstimate:
         outputs = (model.infer(torch.tensor(frame).permute(2, 0, 1)) for frame in video)
         depth, intrinsics = zip(
             *((out["depth"][0, 0].cpu(), out["intrinsics"][0].cpu()) for out in outputs), strict=True

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from codrive.pipeline.core.errors import UserError
-from codrive.pipeline.evaluate.matching import Video
+from codrive.pipeline.evaluate.matching import RgbVideo
 from codrive.pipeline.evaluate.tracking import Boxes
 from codrive.pipeline.model_io.loading import loading
 
@@ -20,7 +20,7 @@ OTHERS = {
 WEAKEST = 0.25
 
 
-def transformers_detector(name: str, device: str) -> Callable[[Video], list[Boxes]]:
+def transformers_detector(name: str, device: str) -> Callable[[RgbVideo], list[Boxes]]:
     from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
     with loading(name):

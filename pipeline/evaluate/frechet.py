@@ -21,7 +21,7 @@ I3D_SHA256 = "bec6519f66ea534e953026b4ae2c65553c17bf105611c746d904657e5860a5e2"
 I3D_FEWEST_FRAMES = 10
 DINO_FRAMES, IMAGE_STRIDE = 2, 4
 # From a case's videos without frame 0, as levels from 0 to 255, to rows of features.
-Extractor = Callable[[Float[Tensor, "video time 3 height width"]], Float[Tensor, "row feature"]]
+type Extractor = Callable[[Float[Tensor, "video time 3 height width"]], Float[Tensor, "row feature"]]
 
 
 def frechet_distance(first: Float[np.ndarray, "row feature"], second: Float[np.ndarray, "row feature"]) -> float:

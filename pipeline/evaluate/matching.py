@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
-Video = UInt8[np.ndarray, "time height width 3"]
+type RgbVideo = UInt8[np.ndarray, "time height width 3"]
 FLOW_HEIGHT = 144  # smaller frames are enlarged to this, so that a window fits between their details
 
 
@@ -21,7 +21,7 @@ class Matches:
     tolerance: float  # pixels within which a match agrees with a motion
 
 
-def sift_features(video: Video, static: Bool[np.ndarray, "time height width"]) -> Iterator[tuple[Any, Any]]:
+def sift_features(video: RgbVideo, static: Bool[np.ndarray, "time height width"]) -> Iterator[tuple[Any, Any]]:
     """Each frame's key points and their descriptions, with DrivingGen's settings."""
     height, width = video.shape[1:3]
     allowed = static.astype(np.uint8)
@@ -31,7 +31,7 @@ def sift_features(video: Video, static: Bool[np.ndarray, "time height width"]) -
         yield sift.detectAndCompute(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), mask)
 
 
-def sift_matches(video: Video, static: Bool[np.ndarray, "time height width"]) -> Iterator[Matches]:
+def sift_matches(video: RgbVideo, static: Bool[np.ndarray, "time height width"]) -> Iterator[Matches]:
     """DrivingGen's ratio test, with an exact search in place of its randomised one."""
     for (earlier, earlier_looks), (later, later_looks) in pairwise(sift_features(video, static)):
         nearest = cv2.BFMatcher().knnMatch(earlier_looks, later_looks, k=2) if earlier and len(later) > 1 else []
@@ -51,7 +51,7 @@ def _enlarged(grey: np.ndarray, zoom: int) -> np.ndarray:
     )
 
 
-def flow_matches(video: Video, static: Bool[np.ndarray, "time height width"]) -> Iterator[Matches]:
+def flow_matches(video: RgbVideo, static: Bool[np.ndarray, "time height width"]) -> Iterator[Matches]:
     """Corners followed by Lucas-Kanade and back again. It still works at 48x80, where SIFT finds almost nothing."""
     zoom = max(1, FLOW_HEIGHT // video.shape[1])
     greys = (_enlarged(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), zoom) for frame in video)

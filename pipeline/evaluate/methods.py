@@ -17,7 +17,7 @@ from codrive.pipeline.clips.video import RATE
 from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import BadRecording, UserError
 from codrive.pipeline.core.files import file_hash
-from codrive.pipeline.evaluate.psnr import Frames, frozen
+from codrive.pipeline.evaluate.psnr import RigVideos, frozen
 
 MOST_STRETCH = 1.15  # generators round sizes to their own grids; beyond this a video was cropped or padded
 RECORDED, EXACT, FROZEN = "recorded", "exact", "frozen"
@@ -45,7 +45,7 @@ class Method:
             raise UserError(f"{self.folder} has no clip {clip_id}.")
         return str(self._rows[clip_id]["shard_hash"])
 
-    def frames(self, case: Clip, recorded: Frames) -> Frames:
+    def frames(self, case: Clip, recorded: RigVideos) -> RigVideos:
         if self.folder is None:
             return frozen(recorded) if self.name == FROZEN else recorded
         if self._rows is None:

@@ -11,13 +11,13 @@ from codrive.pipeline.evaluate.matching import Matches
 from codrive.pipeline.evaluate.protocol import PROTOCOL
 from codrive.pipeline.evaluate.trajectories import Path2D
 
-Step = Float[np.ndarray, "4 4"] | None  # later-camera-from-earlier-camera, or a failure
+type CameraStep = Float[np.ndarray, "4 4"] | None  # later-camera-from-earlier-camera, or a failure
 FEWEST_POINTS, LONGEST_STEP = 6, 50.0
 
 
 def depth_steps(
     matches: Iterable[Matches], depth: Float[np.ndarray, "time height width"], intrinsics: Float[np.ndarray, "time 3 3"]
-) -> Iterator[Step]:
+) -> Iterator[CameraStep]:
     for pairs, depths, camera in zip(matches, depth, intrinsics, strict=False):
         distance = at(depths, pairs.before)
         usable = (distance > 1e-3) & (distance < PROTOCOL.depth_cap)
@@ -29,7 +29,7 @@ def depth_steps(
         )
 
 
-def _solve(points: np.ndarray, pixels: np.ndarray, intrinsics: np.ndarray, tolerance: float) -> Step:
+def _solve(points: np.ndarray, pixels: np.ndarray, intrinsics: np.ndarray, tolerance: float) -> CameraStep:
     if len(points) < FEWEST_POINTS:
         return None
     try:
@@ -55,7 +55,7 @@ def _solve(points: np.ndarray, pixels: np.ndarray, intrinsics: np.ndarray, toler
     )
 
 
-def chained(steps: Iterable[Step]) -> tuple[Path2D, int]:
+def chained(steps: Iterable[CameraStep]) -> tuple[Path2D, int]:
     """The path as (forward, left), and the number of failed steps.
 
     A failed step repeats the last good one's translation without turning. DrivingGen turns it at random.

@@ -14,13 +14,13 @@ from codrive.pipeline.clips.format import Clip, Truth
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.evaluate.depth import ESTIMATORS, Estimator
 from codrive.pipeline.evaluate.detection import transformers_detector
-from codrive.pipeline.evaluate.matching import Video
+from codrive.pipeline.evaluate.matching import RgbVideo
 from codrive.pipeline.evaluate.protocol import PROTOCOL
 from codrive.pipeline.evaluate.tracking import Boxes
 from codrive.pipeline.model_io.loading import loading
 from codrive.pipeline.params.evaluation import Evaluate
 
-Small = Callable[[Video, np.ndarray], tuple[np.ndarray, list[Boxes]]]
+type Small = Callable[[RgbVideo, np.ndarray], tuple[np.ndarray, list[Boxes]]]
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Perceiver:
     device: str
 
     @torch.no_grad()
-    def __call__(self, video: Video, clip: Clip, vehicle: int, view: int, exact: bool = False) -> Percept:
+    def __call__(self, video: RgbVideo, clip: Clip, vehicle: int, view: int, exact: bool = False) -> Percept:
         """Of `clip`, only the intrinsics are used, unless the evaluator is the simulator's truth."""
         assert clip.calibration is not None
         intrinsics, own = clip.calibration.intrinsics[vehicle, view], None
@@ -62,7 +62,7 @@ class Perceiver:
         return ESTIMATORS[self.settings.depth.kind](str(self.settings.depth.model), self.device)
 
     @cached_property
-    def _detector(self) -> Callable[[Video], list[Boxes]]:
+    def _detector(self) -> Callable[[RgbVideo], list[Boxes]]:
         return transformers_detector(str(self.settings.detector.model), self.device)
 
     @cached_property
@@ -76,7 +76,7 @@ class Perceiver:
             network = DepthNet.from_pretrained(self.small_network, use_safetensors=True).to(self.device)
         size = network.config["height"], network.config["width"]
 
-        def perceive(video: Video, intrinsics: np.ndarray) -> tuple[np.ndarray, list[Boxes]]:
+        def perceive(video: RgbVideo, intrinsics: np.ndarray) -> tuple[np.ndarray, list[Boxes]]:
             height, width = video.shape[1:3]
             images = F.interpolate(
                 torch.tensor(video, device=self.device).permute(0, 3, 1, 2) / 127.5 - 1, size, mode="area"

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 
-Frames = UInt8[np.ndarray, "vehicle view time height width 3"]
+type RigVideos = UInt8[np.ndarray, "vehicle view time height width 3"]
 BLURS = np.geomspace(0.003, 0.3, 21)  # standard deviations, in image widths
 CEILING = 100.0  # dB, for identical videos
 
@@ -13,7 +13,7 @@ def _decibels(mean_square: float) -> float:
     return CEILING if mean_square == 0 else float(10 * np.log10(255**2 / mean_square))
 
 
-def psnr(video: Frames, recorded: Frames) -> float:
+def psnr(video: RigVideos, recorded: RigVideos) -> float:
     errors = [
         np.square(video[view][1:].astype(np.float32) - recorded[view][1:]).mean()
         for view in np.ndindex(video.shape[:2])
@@ -21,11 +21,11 @@ def psnr(video: Frames, recorded: Frames) -> float:
     return _decibels(float(np.mean(errors)))
 
 
-def frozen(recorded: Frames) -> Frames:
+def frozen(recorded: RigVideos) -> RigVideos:
     return np.broadcast_to(recorded[:, :, :1], recorded.shape)
 
 
-def best_blur_psnr(recorded: Frames) -> float:
+def best_blur_psnr(recorded: RigVideos) -> float:
     """The first frames repeated, under the Gaussian blur that suits this very case best."""
     errors = np.zeros(len(BLURS))
     for view in np.ndindex(recorded.shape[:2]):

@@ -8,8 +8,8 @@ from jaxtyping import Float
 from scipy.optimize import least_squares
 
 from codrive.pipeline.clips.projection import lift, pixel_centres, project, rigid
-from codrive.pipeline.evaluate.matching import Matches, Video
-from codrive.pipeline.evaluate.odometry import Step
+from codrive.pipeline.evaluate.matching import Matches, RgbVideo
+from codrive.pipeline.evaluate.odometry import CameraStep
 
 LENGTHS = np.arange(0, 5, 0.025)  # metres a frame
 STEADINESS = 0.6  # correlation given up for a change in speed of one metre a frame
@@ -18,7 +18,9 @@ STILL = 0.15  # pixels
 MOST_PIXELS = 6000
 
 
-def road_steps(matches: Iterable[Matches], video: Video, intrinsics: np.ndarray, camera_height: float) -> list[Step]:
+def road_steps(
+    matches: Iterable[Matches], video: RgbVideo, intrinsics: np.ndarray, camera_height: float
+) -> list[CameraStep]:
     directions = [_direction(pairs, intrinsics) for pairs in matches]
     moving = [step[:3, 3] for step in directions if step is not None and abs(step[2, 3]) > 0.7]
     # A car moves along the road, so the direction of travel gives the road's tilt in the camera.
@@ -47,7 +49,7 @@ def road_steps(matches: Iterable[Matches], video: Video, intrinsics: np.ndarray,
     ]
 
 
-def _direction(pairs: Matches, intrinsics: np.ndarray) -> Step:
+def _direction(pairs: Matches, intrinsics: np.ndarray) -> CameraStep:
     """The step with a translation of length 1, or 0 if nothing moved."""
     if len(pairs.before) < 12:
         return None

@@ -12,7 +12,7 @@ from pykdtree.kdtree import KDTree
 
 from codrive.pipeline.evaluate.protocol import PROTOCOL
 
-Cloud = Float[np.ndarray, "3 point"]
+type Cloud = Float[np.ndarray, "3 point"]
 
 
 @cache

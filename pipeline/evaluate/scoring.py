@@ -20,13 +20,13 @@ from codrive.pipeline.evaluate.methods import EXACT, FROZEN, RECORDED, Method
 from codrive.pipeline.evaluate.odometry import chained, depth_steps
 from codrive.pipeline.evaluate.perceiver import Perceiver, Percept
 from codrive.pipeline.evaluate.protocol import PROTOCOL
-from codrive.pipeline.evaluate.psnr import Frames, best_blur_psnr, psnr
+from codrive.pipeline.evaluate.psnr import RigVideos, best_blur_psnr, psnr
 from codrive.pipeline.evaluate.road_odometry import road_steps
 from codrive.pipeline.evaluate.scenes import View, scene_errors
 from codrive.pipeline.evaluate.tracking import static_pixels, track_vehicles, with_depths
 from codrive.pipeline.params.evaluation import Evaluate
 
-Camera = tuple[int, int]  # vehicle and view
+type CameraIndex = tuple[int, int]  # vehicle and view
 
 
 @dataclass
@@ -41,7 +41,11 @@ class CaseScores:
 
 
 def score_control(
-    scores: CaseScores, frames: Frames, calibration: Calibration, percepts: dict[Camera, Percept], settings: Evaluate
+    scores: CaseScores,
+    frames: RigVideos,
+    calibration: Calibration,
+    percepts: dict[CameraIndex, Percept],
+    settings: Evaluate,
 ) -> None:
     front = frames.shape[1] // 2
     for vehicle, video in enumerate(frames[:, front]):
@@ -61,7 +65,7 @@ def score_control(
         scores.paths.append({"recovered": recovered.round(3).tolist(), "commanded": commanded.round(3).tolist()})
 
 
-def score_scene(scores: CaseScores, calibration: Calibration, percepts: dict[Camera, Percept]) -> None:
+def score_scene(scores: CaseScores, calibration: Calibration, percepts: dict[CameraIndex, Percept]) -> None:
     static = {camera: static_pixels(percept.boxes, *percept.depth.shape[1:]) for camera, percept in percepts.items()}
     chamfers, errors = [], []
     for time, poses in enumerate(calibration.world_from_camera):
@@ -81,9 +85,9 @@ def score_scene(scores: CaseScores, calibration: Calibration, percepts: dict[Cam
 
 def score_instances(
     scores: CaseScores,
-    frames: Frames,
+    frames: RigVideos,
     calibration: Calibration,
-    percepts: dict[Camera, Percept],
+    percepts: dict[CameraIndex, Percept],
     tracker: str,
     sideways: float = 0.0,
 ) -> None:
@@ -117,7 +121,7 @@ def score_instances(
 
 
 @dataclass(frozen=True)
-class Job:
+class ScoringJob:
     row: Row
     method: str
     stamp: str
@@ -130,7 +134,7 @@ class Scorer:
     perceiver: Perceiver
     with_features: bool
 
-    def __call__(self, job: Job, folder: Path) -> None:
+    def __call__(self, job: ScoringJob, folder: Path) -> None:
         clip = read_clip(self.clips, job.row)
         recorded = clip.frames()
         frames = self.methods[job.method].frames(clip, recorded)
@@ -148,7 +152,7 @@ class Scorer:
                 for metric, extract in self._extractors.items():
                     np.save(folder / f"{metric}.npy", extract(videos).float().cpu().numpy())
 
-    def perceive(self, clip: Clip, frames: Frames, exact: bool = False) -> dict[Camera, Percept]:
+    def perceive(self, clip: Clip, frames: RigVideos, exact: bool = False) -> dict[CameraIndex, Percept]:
         vehicles, views = frames.shape[:2]
         alone = [] if self.perceiver.settings.camera_height else [(0, views // 2)]
         cameras = [(vehicle, view) for vehicle in range(vehicles) for view in range(views)] if vehicles > 1 else alone
@@ -157,7 +161,7 @@ class Scorer:
             for camera in cameras
         }
 
-    def score(self, clip: Clip, frames: Frames, exact: bool = False) -> CaseScores:
+    def score(self, clip: Clip, frames: RigVideos, exact: bool = False) -> CaseScores:
         assert clip.calibration is not None
         scores, percepts, settings = CaseScores(), self.perceive(clip, frames, exact), self.perceiver.settings
         score_control(scores, frames, clip.calibration, percepts, settings)

@@ -8,7 +8,7 @@ import numpy as np
 
 from codrive.pipeline.evaluate.protocol import PROTOCOL
 
-Record = Mapping[str, Any]  # one method on one case: a row of cases.parquet
+type Record = Mapping[str, Any]  # one method on one case: a row of cases.parquet
 METRICS = ("ade", "dtw", "cd", "re", "hit", "le", "psnr")
 WHY_UNDEFINED = {
     "cd": "no two vehicles see enough of the same static scene",

@@ -9,10 +9,10 @@ from jaxtyping import Bool, Float, Int
 
 from codrive.pipeline.clips.video import RATE
 from codrive.pipeline.evaluate.instances import Detections, overlaps
-from codrive.pipeline.evaluate.matching import Video
+from codrive.pipeline.evaluate.matching import RgbVideo
 from codrive.pipeline.evaluate.protocol import PROTOCOL
 
-Boxes = Float[np.ndarray, "found xyxy_score_vehicle"]  # the last column is 0 for people and animals
+type Boxes = Float[np.ndarray, "found xyxy_score_vehicle"]  # the last column is 0 for people and animals
 
 
 def _region(box: np.ndarray) -> tuple[slice, slice]:
@@ -28,7 +28,7 @@ def static_pixels(video: Sequence[Boxes], height: int, width: int) -> Bool[np.nd
     return static
 
 
-def track_vehicles(name: str, video: Video, boxes: Sequence[Boxes]) -> list[tuple[Boxes, Int[np.ndarray, " found"]]]:
+def track_vehicles(name: str, video: RgbVideo, boxes: Sequence[Boxes]) -> list[tuple[Boxes, Int[np.ndarray, " found"]]]:
     """Each frame's vehicles, and their identities."""
     import supervision
     import trackers

@@ -5,7 +5,7 @@ from jaxtyping import Float
 from scipy.signal import savgol_filter
 from scipy.spatial.distance import cdist
 
-Path2D = Float[np.ndarray, "time 2"]
+type Path2D = Float[np.ndarray, "time 2"]
 
 
 def aligned(recovered: Path2D, commanded: Path2D) -> tuple[Path2D, Path2D]:

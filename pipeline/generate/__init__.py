@@ -1,1 +1,1 @@
-"""The generate stage: videos for the held-out cases."""
+"""Videos for held-out cases, from the trained model or from other generators."""

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +11,39 @@ import diffusers
 import numpy as np
 import torch
 from PIL import Image
+from scipy.spatial.transform import Rotation, Slerp
 
 from codrive.pipeline.clips.format import Clip
-from codrive.pipeline.clips.shards import Row, read_clip, write_shard
+from codrive.pipeline.clips.projection import rigid
+from codrive.pipeline.clips.shards import Row, posed_rows, read_clip, write_shard
 from codrive.pipeline.clips.video import RATE
 from codrive.pipeline.core.errors import UserError
-from codrive.pipeline.core.seeds import seed_of
+from codrive.pipeline.core.seeds import digest, seed_of
+from codrive.pipeline.generate.cases import publish_method
 from codrive.pipeline.model_io.loading import loading
 from codrive.pipeline.params.evaluation import Baseline
+from codrive.pipeline.params.root import Params
+from codrive.pipeline.runner.devices import device_type, model_pool
+from codrive.pipeline.runner.units import run_units
+
+
+def generate_baselines(clips: Path, params: Params, out: Path, store: Path, code: str) -> None:
+    """Write a set of clips into `out` for each of the parameters' baselines."""
+    rows = {row["id"]: row for row in posed_rows(clips)}
+    shared = params.generate.seed, params.clips.crf
+    for name, baseline in params.baselines.items():
+        generator = partial(BaselineGenerator, baseline, clips.absolute(), *shared, device_type(params.runtime))
+        key = digest(code, baseline, shared)
+        folders = run_units(f"Generating with {name}", rows, generator, store / name, key, model_pool(params.runtime))
+        publish_method(folders.values(), out / name, cameras=baseline.camera_argument is not None)
 
 
 class BaselineGenerator:
     def __init__(self, settings: Baseline, clips: Path, seed: int, crf: int, device: str) -> None:
-        self.settings, self.clips, self.seed, self.crf = settings, clips, seed, crf
+        self.settings = settings
+        self.clips = clips
+        self.seed = seed
+        self.crf = crf
         kind = getattr(diffusers, settings.pipeline or "DiffusionPipeline", None)
         if kind is None:
             raise UserError(f"diffusers has no pipeline called {settings.pipeline}.")
@@ -30,11 +51,12 @@ class BaselineGenerator:
             dtype = torch.bfloat16 if device == "cuda" else torch.float32
             self.pipeline = kind.from_pretrained(settings.model, dtype=dtype, use_safetensors=True).to(device)
         self.pipeline.set_progress_bar_config(disable=True)
+
         self.accepted = set(inspect.signature(self.pipeline.__call__).parameters)
-        if (
-            missing := {"image", "num_frames", *settings.options, *filter(None, [settings.camera_argument])}
-            - self.accepted
-        ):
+        needed = {"image", "num_frames", *settings.options}
+        if settings.camera_argument:
+            needed.add(settings.camera_argument)
+        if missing := needed - self.accepted:
             raise UserError(
                 f"{type(self.pipeline).__name__} takes no {', '.join(sorted(missing))}.\n"
                 "Name an image-to-video `pipeline`."
@@ -42,19 +64,18 @@ class BaselineGenerator:
 
     def __call__(self, row: Row, folder: Path) -> None:
         clip = read_clip(self.clips, row)
-        first = clip.frames()[:, :, 0]
         videos = [
-            [self.view(clip, image, vehicle, view) for view, image in enumerate(rig)]
-            for vehicle, rig in enumerate(first)
+            [self._generate_view(clip, image, vehicle, view) for view, image in enumerate(rig)]
+            for vehicle, rig in enumerate(clip.frames()[:, :, 0])
         ]
-        write_shard(
-            folder, clip.id, [Clip.from_frames(clip.id, clip.meta, np.array(videos), self.crf, clip.calibration)]
-        )
+        generated = Clip.from_frames(clip.id, clip.meta, np.array(videos), self.crf, clip.calibration)
+        write_shard(folder, clip.id, [generated])
 
-    def view(self, clip: Clip, image: np.ndarray, vehicle: int, view: int) -> np.ndarray:
-        settings, meta = self.settings, clip.meta
+    def _generate_view(self, clip: Clip, image: np.ndarray, vehicle: int, view: int) -> np.ndarray:
+        settings = self.settings
+        meta = clip.meta
         nearest = np.round(np.arange(meta.frames) * settings.rate / RATE).astype(int)
-        count = 4 * math.ceil(nearest[-1] / 4) + 1
+        count = 4 * math.ceil(nearest[-1] / 4) + 1  # video autoencoders take 4k+1 frames
         offered: dict[str, Any] = {
             # Stretched, not cropped, so that stretching back restores the case's field of view.
             "image": Image.fromarray(image).resize((settings.width, settings.height), Image.Resampling.LANCZOS),
@@ -67,9 +88,8 @@ class BaselineGenerator:
             "output_type": "np",
         }
         if settings.camera_argument and clip.calibration:
-            offered[settings.camera_argument] = poses_at(
-                clip.calibration.world_from_camera[:, vehicle, view], np.arange(count) / settings.rate
-            )
+            poses = clip.calibration.world_from_camera[:, vehicle, view]
+            offered[settings.camera_argument] = poses_at(poses, np.arange(count) / settings.rate)
         arguments = {name: value for name, value in offered.items() if name in self.accepted}
         video = np.asarray(self.pipeline(**arguments | settings.options).frames[0])
         if len(video) <= nearest[-1]:
@@ -82,11 +102,9 @@ class BaselineGenerator:
 
 def poses_at(world_from_camera: np.ndarray, seconds: np.ndarray) -> torch.Tensor:
     """First-camera-from-camera at other times; past the end the last pose is held."""
-    from scipy.spatial.transform import Rotation, Slerp
-
-    poses, known = np.linalg.inv(world_from_camera[0]) @ world_from_camera, np.arange(len(world_from_camera)) / RATE
+    poses = np.linalg.inv(world_from_camera[0]) @ world_from_camera
+    known = np.arange(len(poses)) / RATE
     seconds = np.minimum(seconds, known[-1])
-    result = np.tile(np.eye(4), (len(seconds), 1, 1))
-    result[:, :3, :3] = Slerp(known, Rotation.from_matrix(poses[:, :3, :3]))(seconds).as_matrix()
-    result[:, :3, 3] = np.column_stack([np.interp(seconds, known, axis) for axis in poses[:, :3, 3].T])
-    return torch.from_numpy(result).float()
+    rotations = Slerp(known, Rotation.from_matrix(poses[:, :3, :3]))(seconds).as_matrix()
+    places = np.column_stack([np.interp(seconds, known, axis) for axis in poses[:, :3, 3].T])
+    return torch.from_numpy(rigid(rotations, places)).float()

@@ -11,7 +11,7 @@ from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.files import resumable, tree_hashes
 from codrive.pipeline.core.seeds import digest, random_stream
-from codrive.pipeline.generate.generator import Case, Generator
+from codrive.pipeline.generate.generator import GenerationJob, Generator
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.runner.devices import device_type, model_pool
 from codrive.pipeline.runner.fingerprints import code_fingerprint
@@ -19,23 +19,23 @@ from codrive.pipeline.runner.units import run_units
 
 
 def publish_method(parts: Iterable[Path], out: Path, cameras: bool) -> None:
+    """Join a generator's cases into one set of clips, and note whether it was given the cameras."""
     merge_sets(parts, out)
     (out / layout.METHOD).write_text(json.dumps({"cameras": cameras}))
 
 
-def _cases(rows: list[Row]) -> dict[str, Case]:
+def _jobs(rows: list[Row]) -> dict[str, GenerationJob]:
     """In a shuffled circle of cases with the same rig, each borrows trajectories from the next."""
     circles = defaultdict(list)
     for index in random_stream("exchange").permutation(len(rows)):
-        circles[rows[index]["vehicles"], rows[index]["views"]].append(rows[index])
-    cases = {
-        row["id"]: Case(
-            row, circle[(place + 1) % len(circle)] if len(circle) > 1 else None, (place + 0.5) / len(circle)
-        )
-        for circle in circles.values()
-        for place, row in enumerate(circle)
-    }
-    return {row["id"]: cases[row["id"]] for row in rows}
+        row = rows[index]
+        circles[row["vehicles"], row["views"]].append(row)
+    jobs = {}
+    for circle in circles.values():
+        for place, row in enumerate(circle):
+            other = circle[(place + 1) % len(circle)] if len(circle) > 1 else None
+            jobs[row["id"]] = GenerationJob(row, other, stratum=(place + 0.5) / len(circle))
+    return {row["id"]: jobs[row["id"]] for row in rows}
 
 
 def generate_cases(
@@ -52,20 +52,16 @@ def generate_cases(
         device_type(params.runtime),
     )
     key = digest(code, settings, tree_hashes(model), denoiser and tree_hashes(denoiser))
-    folders = run_units(
-        "Generating cases", _cases(posed_rows(clips)), generator, store, key, model_pool(params.runtime)
-    )
+    folders = run_units("Generating cases", _jobs(posed_rows(clips)), generator, store, key, model_pool(params.runtime))
+
     config = json.loads(((denoiser or model / "transformer") / "config.json").read_text())
-    for method in (path.name for path in next(iter(folders.values())).iterdir() if path.is_dir()):
-        publish_method(
-            (folder / method for folder in folders.values()),
-            out / method,
-            config["geometry"] != "none" or config["reprojection"],
-        )
+    uses_cameras = config["geometry"] != "none" or config["reprojection"]
+    any_case = next(iter(folders.values()))
+    for method in (path.name for path in any_case.iterdir() if path.is_dir()):
+        publish_method((folder / method for folder in folders.values()), out / method, uses_cameras)
     files = {name: folder / "losses.json" for name, folder in folders.items()}
-    (out / "losses.json").write_text(
-        json.dumps({name: json.loads(path.read_text()) for name, path in files.items() if path.exists()}, indent=1)
-    )
+    losses = {name: json.loads(path.read_text()) for name, path in files.items() if path.exists()}
+    (out / "losses.json").write_text(json.dumps(losses, indent=1))
 
 
 def generate_folder(clips: Path, model: Path, denoiser: Path | None, params: Params, out: Path) -> None:

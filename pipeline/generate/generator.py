@@ -20,10 +20,10 @@ from codrive.pipeline.params.training import Generate
 
 
 @dataclass(frozen=True)
-class Case:
+class GenerationJob:
     row: Row
-    other: Row | None  # lends its trajectories
-    stratum: float  # where in each band of noise levels this case is measured
+    other: Row | None  # the case that lends its trajectories, as the wrong ones
+    stratum: float  # where in each band of noise levels this case's loss is measured, from 0 to 1
 
 
 class Generator:
@@ -33,57 +33,64 @@ class Generator:
         self.pipeline = load_pipeline(model, device)
         if denoiser:
             with loading(str(denoiser)):
-                stage = CoDriveTransformer.from_pretrained(
+                checkpoint = CoDriveTransformer.from_pretrained(
                     denoiser, dtype=self.pipeline.vae.dtype, use_safetensors=True
                 )
-            self.pipeline.transformer, self.pipeline.painter = stage.to(device), None  # it was fitted to another
-        self.clips, self.settings, self.shift, self.crf = clips, settings, shift, crf
+            self.pipeline.transformer = checkpoint.to(device)
+            self.pipeline.painter = None  # it was fitted to another denoiser
+        self.clips = clips
+        self.settings = settings
+        self.shift = shift
+        self.crf = crf
 
     @torch.no_grad()
-    def __call__(self, case: Case, folder: Path) -> None:
-        pipeline, clip = self.pipeline, read_clip(self.clips, case.row)
-        pixels, cameras, prompt = (
-            to_pixels(frames := clip.frames(), pipeline.device),
-            clip_cameras(clip),
-            clip.meta.description or "",
-        )
+    def __call__(self, job: GenerationJob, folder: Path) -> None:
+        pipeline = self.pipeline
+        clip = read_clip(self.clips, job.row)
+        frames = clip.frames()
+        cameras = clip_cameras(clip)
+        prompt = clip.meta.description or ""
         try:
             pipeline.check_inputs(frames[:, :, 0], cameras)
         except ValueError as error:
             raise UserError(f"{clip.id}: {error}") from error
-        first = pixels[:, :, :, :1]
+
+        pixels = to_pixels(frames, pipeline.device)
+        first_frames = pixels[:, :, :, :1]
         generator = torch.Generator().manual_seed(seed_of(self.settings.seed, clip.id))
-        draft = pipeline.draft(first, cameras, prompt, generator=generator)
+        draft = pipeline.draft(first_frames, cameras, prompt, generator=generator)
         videos = {"codrive": pipeline.video_of(draft)}
         if draft.reprojection:
             videos["reprojection"] = to_frames(draft.reprojection.video)
         for method, video in videos.items():
             (folder / method).mkdir()
-            write_shard(
-                folder / method, clip.id, [Clip.from_frames(clip.id, clip.meta, video, self.crf, clip.calibration)]
-            )
-        if case.other:
-            wrong = _exchanged(cameras, clip_cameras(read_clip(self.clips, case.other)))
-            choices = {"true": draft.conditions} | {
-                name: pipeline.conditions(first, other, prompt) for name, other in wrong.items()
-            }
-            (folder / "losses.json").write_text(json.dumps(self._losses(pixels, choices, case)))
+            generated = Clip.from_frames(clip.id, clip.meta, video, self.crf, clip.calibration)
+            write_shard(folder / method, clip.id, [generated])
 
-    def _losses(self, pixels: Pixels, choices: dict[str, Conditions], case: Case) -> dict[str, float]:
+        if job.other:
+            conditions = {"true": draft.conditions}
+            for name, wrong in _wrong_cameras(cameras, clip_cameras(read_clip(self.clips, job.other))).items():
+                conditions[name] = pipeline.conditions(first_frames, wrong, prompt)
+            (folder / "losses.json").write_text(json.dumps(self._losses(pixels, conditions, job)))
+
+    def _losses(self, pixels: Pixels, choices: dict[str, Conditions], job: GenerationJob) -> dict[str, float]:
         """The training loss on the recording, with the same noise for each choice of cameras."""
-        latents, count = self.pipeline.encode_video(pixels)[None], self.settings.loss_times
-        generator = torch.Generator().manual_seed(seed_of(self.settings.seed, case.row["id"], "loss"))
+        model = self.pipeline.transformer
+        latents = self.pipeline.encode_video(pixels)[None]
+        count = self.settings.loss_times
+        generator = torch.Generator().manual_seed(seed_of(self.settings.seed, job.row["id"], "loss"))
         noises = torch.randn(count, *latents.shape, generator=generator).to(latents)
-        times = flow_times((torch.arange(count)[:, None] + case.stratum) / count, self.shift).to(latents)
-        model, draws = self.pipeline.transformer, list(zip(noises, times, strict=True))
-        with torch.autocast(latents.device.type, torch.bfloat16, model.dtype == torch.bfloat16):
+        times = flow_times((torch.arange(count)[:, None] + job.stratum) / count, self.shift).to(latents)
+        draws = list(zip(noises, times, strict=True))
+        with torch.autocast(latents.device.type, torch.bfloat16, enabled=model.dtype == torch.bfloat16):
             return {
-                name: sum(flow_loss(model, latents, *draw, conditions).item() for draw in draws) / count
+                name: sum(flow_loss(model, latents, noise, time, conditions).item() for noise, time in draws) / count
                 for name, conditions in choices.items()
             }
 
 
-def _exchanged(own: Cameras, other: Cameras) -> dict[str, Cameras]:
+def _wrong_cameras(own: Cameras, other: Cameras) -> dict[str, Cameras]:
+    """Another case's poses, and another case's motion from this case's starting poses."""
     theirs = other.world_from_camera
     from_own_start = own.world_from_camera[:, :1] @ invert_rigid(theirs[:, :1]) @ theirs
     return {

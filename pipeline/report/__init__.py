@@ -1,1 +1,1 @@
-"""The report stage: one page that shows the run."""
+"""Pages that show a run, or a set of ingested clips."""

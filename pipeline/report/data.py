@@ -60,7 +60,8 @@ def _source(scenes: Sequence[Findings], rows: pa.Table, clips: Path) -> dict[str
 
 def with_path(clip: Clip) -> np.ndarray:
     """The first frames, a row for each vehicle, with the tracks that it will leave on the road."""
-    meta, scale = clip.meta, VIEW_WIDTH / clip.meta.width
+    meta = clip.meta
+    scale = VIEW_WIDTH / meta.width
     images = [cv2.resize(decode_video(clip.videos[name], [0])[0], None, fx=scale, fy=scale) for name in meta.cameras]
     grid = np.reshape(images, (len(meta.vehicles), len(meta.views), *images[0].shape))
     for vehicle, view in np.ndindex(grid.shape[:2]) if clip.calibration else []:
@@ -80,12 +81,13 @@ def _encoded(image: np.ndarray) -> str:
 
 
 def _histograms(motion: np.ndarray) -> str:
-    figure, buffer = Figure(figsize=(9, 2.2), layout="constrained"), io.BytesIO()
+    figure = Figure(figsize=(9, 2.2), layout="constrained")
     labels = "mean speed (m/s)", "turn within the clip (degrees to the left)"
     reach = max(np.abs(motion[:, 1]).max(), 45)
     spans = (0, max(motion[:, 0].max(), 15)), (-reach, reach)
     for axes, values, label, span in zip(figure.subplots(1, 2), motion.T, labels, spans, strict=True):
         axes.hist(values, bins=31, range=span)
         axes.set(xlabel=label, ylabel="clips")
+    buffer = io.BytesIO()
     figure.savefig(buffer, format="png")
     return base64.b64encode(buffer.getvalue()).decode()

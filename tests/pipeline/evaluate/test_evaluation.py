@@ -16,6 +16,7 @@ from codrive.pipeline.clips.shards import read_clips, write_shard
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.evaluate.analyses import agreement, sensitivity
 from codrive.pipeline.evaluate.case_selection import shared_view
+from codrive.pipeline.evaluate.cases import shortened
 from codrive.pipeline.evaluate.methods import Method
 from codrive.pipeline.evaluate.perceiver import Perceiver
 from codrive.pipeline.evaluate.scoring import CaseScores, Scorer, score_control, score_instances
@@ -24,7 +25,6 @@ from codrive.pipeline.params.files import preset, validated, with_overrides
 from codrive.pipeline.runner.stage import Context
 from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
 from codrive.pipeline.simulate.cases import Case, Recorder
-from codrive.pipeline.stages.cases import shortened
 from codrive.pipeline.train import selection as select
 from tests.pipeline.ingest.recordings import numbered_frames, write_video
 
@@ -197,10 +197,14 @@ def test_a_stages_checkpoint_is_scored_on_single_vehicles(workspace):
     }
 
 
-def test_another_tracker_keeps_the_ranking_by_ade(workspace):
+def test_another_tracker_gives_much_the_same_hit(workspace):
     workspace.set("evaluate.tracker=botsort")
     agreement(workspace.params, Path("out"))
-    assert workspace.json("out/agreement.json")["metrics"]["ade"]["spearman"] == 1
+    assert workspace.json("out/summary.json")["evaluators"]["tracker"] == "botsort"
+    # Hit is the only score that needs tracks, and at this size only the simulator's own boxes give any.
+    hit = workspace.json("out/agreement.json")["metrics"]["hit"]
+    assert hit["before"]["exact"] > 0.5
+    assert hit["after"]["exact"] == pytest.approx(hit["before"]["exact"], abs=0.1)
 
 
 @pytest.mark.parametrize(("rest", "expected"), [(True, {"street1"}), (False, set())])
