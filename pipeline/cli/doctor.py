@@ -65,9 +65,6 @@ def _model(name: str) -> str:
 
 
 def _carla(params: Params) -> str:
-    from codrive.pipeline.simulate.opendrive import require_carla
-
-    require_carla()
     settings = params.runtime.carla
     for address in settings.attach:
         host, _, port = address.rpartition(":")

@@ -60,9 +60,6 @@ def open_simulator(name: str, params: Params) -> Simulator:
         from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
 
         return BuiltinSimulator()
-    from codrive.pipeline.simulate.opendrive import require_carla
-
-    require_carla()
     from codrive.pipeline.simulate.carla.simulator import CarlaSimulator
 
     sets = [cases for cases in params.simulate.sets.values() if cases.simulator == name]

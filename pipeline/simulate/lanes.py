@@ -1,7 +1,7 @@
 """The plain lane graph that planning and scenery are built on, whatever map it came from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -22,6 +22,13 @@ class Lane:
     successors: list[int] = field(default_factory=list)
     left: int = NONE  # neighbours run in the same direction
     right: int = NONE
+    keeps_left: bool = False  # whether the kerb is to its left
+
+    def with_kerb_on_right(self) -> Lane:
+        """The same strip of road, run backward if traffic keeps left. Its successors stay as they are."""
+        if not self.keeps_left:
+            return self
+        return replace(self, points=self.points[::-1], left=self.right, right=self.left, keeps_left=False)
 
 
 def arc_length(points: Float[np.ndarray, "*line point 3"]) -> Float[np.ndarray, "*line point"]:
@@ -77,6 +84,9 @@ class LaneGraph:
             self.successors[end, : len(lane.successors)] = starts[lane.successors]
         self.tree = KDTree(self.points[:, :2])
         self.branch_thresholds = cache(self._branch_thresholds)
+
+    def moved(self, shift: Float[np.ndarray, "3"]) -> LaneGraph:
+        return LaneGraph([replace(lane, points=lane.points + shift) for lane in self.lanes])
 
     def _branch_thresholds(self, turn_weight: float) -> Float[np.ndarray, "point branch"]:
         """Cumulative chances of each point's successors, with turning lanes weighted."""

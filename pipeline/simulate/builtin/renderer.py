@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from jaxtyping import Float, Int, UInt8
 from scipy.ndimage import find_objects
 
 from codrive.pipeline.clips.format import Truth
+from codrive.pipeline.clips.projection import rigid
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.seeds import random_stream
 from codrive.pipeline.params.simulation import Style, is_map_file
@@ -75,7 +76,10 @@ class BuiltinSimulator:
             self.graph = read_opendrive(Path(town)) if is_map_file(town) else generate_town(town)
             self.look, random = LOOKS[style], random_stream("scenery", Path(town).stem)
             self.texels = make_textures(style, random)
-            self.mesh = np.concatenate([scenery_mesh(self.graph, self.look, random), road_mesh(self.graph, self.look)])
+            # Surveyed maps lie millions of metres from their origin, where float32 takes steps of half a metre.
+            self.origin = np.round(np.median(self.graph.points, axis=0), -3)
+            local = self.graph.moved(-self.origin)
+            self.mesh = np.concatenate([scenery_mesh(local, self.look, random), road_mesh(local, self.look)])
             self.centres = self.mesh[..., :3].mean(axis=1)
             self.radii = np.linalg.norm(self.mesh[..., :3] - self.centres[:, None], axis=-1).max(axis=1)
             edges = self.mesh[:, 1:, :3] - self.mesh[:, :1, :3]
@@ -143,6 +147,12 @@ class BuiltinSimulator:
 
     def _shots(self, scenario: Scenario, every: int = 1) -> Iterator[Shot]:
         """What each camera can see. Without a GPU, the cost of a frame follows the triangles that are sent."""
+        local_from_world = rigid(np.eye(3), -self.origin)
+        scenario = replace(
+            scenario,
+            world_from_car=local_from_world @ scenario.world_from_car,
+            world_from_camera=local_from_world @ scenario.world_from_camera,
+        )
         (focal_x, _, centre_x), (_, focal_y, centre_y), _ = scenario.intrinsics
         width, height = scenario.width, scenario.height
         # Image rows run along OpenGL's y, so that they are read back top row first.

@@ -11,7 +11,9 @@ from codrive.pipeline.simulate.lanes import NONE, Lane, LaneGraph, headings, lef
 
 PAVEMENT = 3.0
 # Flat layers lie a little apart, so that the depth buffer keeps them in order.
-GRASS_LEVEL, PAVEMENT_LEVEL, PAINT_LEVEL = -0.08, -0.03, 0.015
+GRASS_LEVEL = -0.08
+PAVEMENT_LEVEL = -0.03
+PAINT_LEVEL = 0.015
 WHITE = (235, 235, 230)
 
 
@@ -21,11 +23,13 @@ def ground_level(graph: LaneGraph) -> float:
 
 
 def road_mesh(graph: LaneGraph, look: Look) -> Mesh:
-    low, high = graph.points.min(axis=0) - 400, graph.points.max(axis=0) + 400
+    low = graph.points.min(axis=0) - 400
+    high = graph.points.max(axis=0) + 400
     level = graph.points[:, 2].min() + GRASS_LEVEL
     grid = np.stack(np.meshgrid(*np.linspace(low[:2], high[:2], 9).T, [level]), axis=-1)[:, :, 0]
     parts = [_flat(between(grid[:-1], grid[1:]), look.grass, Texture.GRASS)]
-    for lane in graph.lanes:
+    for driven in graph.lanes:
+        lane = driven.with_kerb_on_right()
         line = _simplified(lane)
         edge = lane.width / 2
         # Bends stretch a generated town, so lanes overlap a little rather than show gaps.
@@ -34,9 +38,9 @@ def road_mesh(graph: LaneGraph, look: Look) -> Mesh:
             pavement = _ribbon(line, -edge - PAVEMENT - 0.5, 0, PAVEMENT_LEVEL)
             parts.append(_flat(pavement, look.paving, Texture.PAVING))
         if not lane.in_junction:
-            parts += _markings(
-                lane, line, look, ends_at_junction=any(graph.lanes[i].in_junction for i in lane.successors)
-            )
+            parts += _lane_lines(lane, line, look)
+            if any(graph.lanes[successor].in_junction for successor in lane.successors):
+                parts += _stop_line_and_crossing(line[::-1] if driven.keeps_left else line, edge)
     return np.concatenate(parts)
 
 
@@ -47,7 +51,7 @@ def _simplified(lane: Lane) -> Float[np.ndarray, "point 3"]:
     return resample(dense, float(np.clip(0.22 * len(dense) / (bend + 1e-6), 2, 10)))
 
 
-def _markings(lane: Lane, line: np.ndarray, look: Look, ends_at_junction: bool) -> list[Mesh]:
+def _lane_lines(lane: Lane, line: np.ndarray, look: Look) -> list[Mesh]:
     edge = lane.width / 2
     parts = []
     if lane.left == NONE:
@@ -56,17 +60,22 @@ def _markings(lane: Lane, line: np.ndarray, look: Look, ends_at_junction: bool) 
         parts.append(quads(_ribbon(resample(lane.points, 3.0), edge - 0.09, edge + 0.09, PAINT_LEVEL)[::2], WHITE))
     if lane.right == NONE:
         parts.append(quads(_ribbon(line, -edge, -edge + 0.14, PAINT_LEVEL), WHITE))
-    if ends_at_junction:
-        forward = (line[-1] - line[-2]) / np.linalg.norm(line[-1] - line[-2])
-        stop_line, crossing = (line[-1] + np.outer(span, forward) for span in ((-1.2, -0.7), (0.3, 3.0)))
-        parts.append(quads(_ribbon(stop_line, -edge, edge, PAINT_LEVEL), WHITE))
-        for middle in np.array([-2, 0, 2]) * edge / 3:
-            parts.append(quads(_ribbon(crossing, middle - 0.28, middle + 0.28, PAINT_LEVEL), WHITE))
+    return parts
+
+
+def _stop_line_and_crossing(line: Float[np.ndarray, "point 3"], edge: float) -> list[Mesh]:
+    forward = (line[-1] - line[-2]) / np.linalg.norm(line[-1] - line[-2])
+    stop_line = line[-1] + np.outer((-1.2, -0.7), forward)
+    crossing = line[-1] + np.outer((0.3, 3.0), forward)
+    parts = [quads(_ribbon(stop_line, -edge, edge, PAINT_LEVEL), WHITE)]
+    for middle in np.array([-2, 0, 2]) * edge / 3:
+        parts.append(quads(_ribbon(crossing, middle - 0.28, middle + 0.28, PAINT_LEVEL), WHITE))
     return parts
 
 
 def _ribbon(line: Float[np.ndarray, "point 3"], right: float, left: float, level: float) -> np.ndarray:
-    across, raised = leftward(headings(line)), line + np.array([0, 0, level])
+    across = leftward(headings(line))
+    raised = line + np.array([0, 0, level])
     # Ends reach a little further, to close the wedges between neighbouring lanes' ribbons.
     if left - right > 3:
         raised[[0, -1]] += 0.4 * np.cross(across[[0, -1]], [0, 0, 1]) * np.array([[-1], [1]])

@@ -7,7 +7,7 @@ from codrive.pipeline.simulate.builtin.looks import Look
 from codrive.pipeline.simulate.builtin.mesh import Mesh, between, lathe, placed, quads
 from codrive.pipeline.simulate.builtin.roads import PAVEMENT, ground_level
 from codrive.pipeline.simulate.builtin.textures import BAYS, FACADES, Texture
-from codrive.pipeline.simulate.lanes import NONE, LaneGraph, headings, leftward, resample
+from codrive.pipeline.simulate.lanes import NONE, Lane, LaneGraph, headings, leftward, resample
 from codrive.pipeline.simulate.rig import transform
 
 STOREY, BAY = 3.2, 3.4
@@ -16,7 +16,7 @@ UP = np.array([0.0, 0.0, 1.0])
 
 def scenery_mesh(graph: LaneGraph, look: Look, random: np.random.Generator) -> Mesh:
     parts, ground = [], ground_level(graph)
-    for lane in graph.lanes:
+    for lane in map(Lane.with_kerb_on_right, graph.lanes):
         if lane.right != NONE or (lane.in_junction and _bends(lane.points)):
             continue
         if lane.points[:, 2].max() > ground + 1:  # nothing stands beside a bridge

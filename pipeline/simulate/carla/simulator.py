@@ -15,7 +15,7 @@ from codrive.pipeline.runner.units import worker_slot
 from codrive.pipeline.simulate.carla.server import HOST, PORTS_PER_WORKER, TRAFFIC_MANAGER, Server
 from codrive.pipeline.simulate.carla.take import Take
 from codrive.pipeline.simulate.lanes import LaneGraph
-from codrive.pipeline.simulate.opendrive import lane_graph
+from codrive.pipeline.simulate.opendrive import parse_opendrive
 from codrive.pipeline.simulate.scenario import Footage, Rejected, Scenario
 
 TRIES = 3
@@ -41,7 +41,8 @@ class CarlaSimulator:
             self._leave_world()
             self.town = town
             try:
-                self.graph = self._surviving(lambda client, world, manager: lane_graph(world.get_map()))
+                text = self._surviving(lambda client, world, manager: world.get_map().to_opendrive())
+                self.graph = parse_opendrive(text, town)
             except RuntimeError as error:
                 raise UserError(f"CARLA could not load {town} in {TRIES} tries: {error}") from error
         return self.graph

@@ -40,3 +40,5 @@ BENDS = opendrive(
     road(3, 230, 130, math.pi / 2, 120, lanes=4, link=link("predecessor", 2, "end")),
     road(4, 100, 10, math.pi / 2, 180, lanes=1),
 )
+
+CARLA_TOWNS = ["Town01", "Town02", "Town03", "Town04", "Town06", "Town10HD_Opt"]  # among the samples
