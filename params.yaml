@@ -21,6 +21,7 @@ runtime: # changing these reruns nothing
     binary: # one of: the path of CarlaUE4.sh,
     image: # a container image, such as carlasim/carla:0.9.16,
     attach: [] # or running servers, as host:port
+    environment: ~/.cache/codrive/carla # of the client; `codrive setup-carla` makes it
     servers: 1 # to launch
     gpus_per_server: 1
     first_port: 2000 # each server takes ten

@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks.drives import flight, quick_with
 from benchmarks.measure import ON_GPU, Result, race
 from benchmarks.vllm_cpu import ARGUMENTS, ENVIRONMENT
-from codrive.pipeline.caption.server import Server, client_for
+from codrive.pipeline.caption.server import VllmServer, client_for
 from codrive.pipeline.clips.format import Clip, Meta
 from codrive.pipeline.clips.shards import read_manifest, write_shard
 from codrive.pipeline.stages.caption import caption_clips
@@ -60,7 +60,7 @@ def run() -> Iterator[Result]:
     )
     with (
         tempfile.TemporaryDirectory() as scratch,
-        closing(Server(params.runtime.vllm, params.caption.model, 0, Path(scratch))) as server,
+        closing(VllmServer(params.runtime.vllm, params.caption.model, 0, Path(scratch))) as server,
     ):
         for count, frames in ((1, 1), (6 * SCALE, 1), (6 * SCALE, 4)):
             (folder := Path(scratch, f"{count}-{frames}")).mkdir()

@@ -2,11 +2,10 @@
 
 import os
 import sys
-import time
 from pathlib import Path
 
 from codrive.pipeline.core.errors import UserError
-from codrive.pipeline.core.processes import listening, start_watched
+from codrive.pipeline.core.processes import listening, start_watched, wait_until
 
 STARTUP = 120  # seconds
 
@@ -34,11 +33,8 @@ def serve_workspace(port: int) -> None:
 
         from codrive.flows.pipelines import FLOWS
 
-        deadline = time.monotonic() + STARTUP
-        while not listening(port):
-            if server.poll() is not None or time.monotonic() > deadline:
-                raise UserError("the Prefect server did not start; its messages are above.")
-            time.sleep(0.2)
+        if not wait_until(lambda: listening(port), STARTUP, server):
+            raise UserError("the Prefect server did not start; its messages are above.")
         print(f"To start a run:\n  PREFECT_API_URL={address}/api prefect deployment run pipeline/local", flush=True)
         deployments = [
             RunnerDeployment.from_flow(flow, "local", entrypoint_type=EntrypointType.MODULE_PATH) for flow in FLOWS

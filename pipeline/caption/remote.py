@@ -10,7 +10,7 @@ import httpx
 import numpy as np
 
 from codrive.pipeline.caption.captioner import Answer
-from codrive.pipeline.caption.server import Server, client_for
+from codrive.pipeline.caption.server import VllmServer, client_for
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.params.data import Caption, Vllm
 from codrive.pipeline.runner.units import worker_slot
@@ -21,7 +21,7 @@ class RemoteModel:
 
     def __init__(self, settings: Caption, vllm: Vllm, logs: Path) -> None:
         self.settings, self.requests = settings, vllm.requests
-        self.server = Server(vllm, settings.model, worker_slot(), logs)
+        self.server = VllmServer(vllm, settings.model, worker_slot(), logs)
         self.client = client_for(self.server.url, vllm.timeout)
 
     def ask(self, images: list[np.ndarray], max_tokens: int, temperature: float, seed: int) -> Answer:

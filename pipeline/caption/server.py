@@ -1,37 +1,30 @@
 """A vLLM server of our own. It has its own environment, because vLLM pins torch and much else."""
 
 import os
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import httpx
 
+from codrive.pipeline.core.environments import SideEnvironment
 from codrive.pipeline.core.errors import UserError
-from codrive.pipeline.core.processes import listening, start_watched
+from codrive.pipeline.core.processes import listening, start_watched, stop_watched, wait_until
 from codrive.pipeline.params.data import Vllm
 
-VERSION = "0.32.0"
+VERSION = "0.36.0"
 GRACE = 10  # seconds
 PRIVATE = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 
 
 def set_up(settings: Vllm) -> None:
-    folder = settings.environment
-    if folder.exists() and any(folder.iterdir()) and not (folder / "pyvenv.cfg").exists():
-        raise UserError(f"{folder} is not empty, and not a virtual environment. Change runtime.vllm.environment.")
-    for command in ([sys.executable, "-m", "venv", folder], [folder / "bin/pip", "install", f"vllm=={VERSION}"]):
-        if subprocess.run(list(map(str, command))).returncode:
-            raise UserError(f"vLLM {VERSION} could not be installed into {folder}; see above.")
+    SideEnvironment(settings.environment, "3.14", [f"vllm=={VERSION}"]).install()
 
 
-def interpreter(settings: Vllm) -> Path:
-    if not (python := settings.environment / "bin/python").exists():
+def program(settings: Vllm) -> Path:
+    if not (vllm := settings.environment.absolute() / "bin/vllm").exists():
         raise UserError(
             f"there is no vLLM in {settings.environment}. Run `codrive setup-vllm`, or give runtime.vllm.urls."
         )
-    return python
+    return vllm
 
 
 def client_for(url: str, timeout: float) -> httpx.Client:
@@ -55,40 +48,34 @@ def answers(url: str) -> bool:
         return False
 
 
-class Server:
+class VllmServer:
     """Waits for the server at one of the given URLs, or starts one on loopback."""
 
     def __init__(self, settings: Vllm, model: str, slot: int, logs: Path) -> None:
-        self.process, log = None, logs / f"vllm-{slot}.log"
+        self.process = None
         if settings.urls:
             self.url = settings.urls[slot % len(settings.urls)]
-        else:
-            if listening(port := settings.first_port + slot):
-                raise UserError(f"port {port} is in use. Change runtime.vllm.first_port.")
-            self.url, python = f"http://127.0.0.1:{port}/v1", interpreter(settings)
-            command = [str(python), "-m", "vllm.entrypoints.openai.api_server", "--model", model]
-            command += [
-                "--host",
-                "127.0.0.1",
-                "--port",
-                str(port),
-                "--tensor-parallel-size",
-                str(settings.gpus_per_server),
-            ]
-            # It compiles kernels with its own environment's tools.
-            environment = PRIVATE | os.environ | {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
-            with log.open("wb") as file:
-                self.process = start_watched(
-                    [*command, *settings.arguments], GRACE, stdout=file, stderr=file, env=environment
-                )
-        deadline = time.monotonic() + (settings.timeout if settings.urls else settings.startup_timeout)
-        while not answers(self.url):
-            if time.monotonic() > deadline or (self.process and self.process.poll() is not None):
-                self.close()
-                raise UserError(f"vLLM did not start. See {log}" if self.process else f"nothing answers at {self.url}.")
-            time.sleep(0.5)
+            if not wait_until(lambda: answers(self.url), settings.timeout):
+                raise UserError(f"nothing answers at {self.url}.")
+            return
+
+        port = settings.first_port + slot
+        if listening(port):
+            raise UserError(f"port {port} is in use. Change runtime.vllm.first_port.")
+        self.url = f"http://127.0.0.1:{port}/v1"
+        vllm = program(settings)
+        command = [str(vllm), "serve", model, "--host", "127.0.0.1", "--port", str(port)]
+        command += ["--tensor-parallel-size", str(settings.gpus_per_server), *settings.arguments]
+        # It compiles kernels with its own environment's tools.
+        environment = PRIVATE | os.environ | {"PATH": f"{vllm.parent}{os.pathsep}{os.environ['PATH']}"}
+        log = logs / f"vllm-{slot}.log"
+        with log.open("wb") as file:
+            self.process = start_watched(command, GRACE, stdout=file, stderr=file, env=environment)
+        if not wait_until(lambda: answers(self.url), settings.startup_timeout, self.process):
+            self.close()
+            raise UserError(f"vLLM did not start. See {log}")
 
     def close(self) -> None:
-        if self.process and self.process.stdin:
-            self.process.stdin.close()
-            self.process.wait()
+        if self.process:
+            stop_watched(self.process)
+            self.process = None

@@ -42,6 +42,14 @@ def init(
 
 
 @app.command()
+def upgrade() -> None:
+    """Renew this workspace's dvc.yaml, after an upgrade of CoDrive."""
+    from codrive.pipeline.cli.upgrade import upgrade_workspace
+
+    upgrade_workspace()
+
+
+@app.command()
 def ingest(
     source: Annotated[str, typer.Argument(help="nuscenes, waymo, pandaset, opendv, covla, openmars, video or logs.")],
     root: Path,
@@ -77,6 +85,16 @@ def setup_vllm(overrides: Overrides = None) -> None:
     from codrive.pipeline.caption.server import set_up
 
     set_up(_params(overrides).runtime.vllm)
+
+
+@app.command()
+def setup_carla(overrides: Overrides = None) -> None:
+    """Install CARLA's client into an environment of its own, on Python 3.12."""
+    from codrive.pipeline.simulate.carla.environment import client_environment
+
+    environment = client_environment(_params(overrides).runtime.carla.environment)
+    environment.install()
+    print(f"CARLA's client is in {environment.folder}")
 
 
 @app.command()

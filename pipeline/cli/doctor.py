@@ -4,6 +4,7 @@ import importlib.util
 import os
 import shutil
 import socket
+import subprocess
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -41,11 +42,11 @@ def _source(params: Params, name: str) -> str:
 
 
 def _vllm(params: Params) -> str:
-    from codrive.pipeline.caption.server import answers, interpreter
+    from codrive.pipeline.caption.server import answers, program
 
     for url in params.runtime.vllm.urls:
         _require(answers(url), f"nothing answers at {url}. Start the server, or mend runtime.vllm.urls.")
-    return "answers" if params.runtime.vllm.urls else str(interpreter(params.runtime.vllm))
+    return "answers" if params.runtime.vllm.urls else str(program(params.runtime.vllm))
 
 
 def _model(name: str) -> str:
@@ -64,7 +65,16 @@ def _model(name: str) -> str:
     return "will be downloaded"
 
 
-def _carla(params: Params) -> str:
+def _carla_client(params: Params) -> str:
+    from codrive.pipeline.simulate.carla.environment import client_python
+
+    python = client_python(params.runtime.carla.environment)
+    result = subprocess.run([python, "-I", "-c", "import carla"], capture_output=True, text=True)
+    fix = f"{result.stderr.strip()}\nDelete {python.parents[1]}, and run `codrive setup-carla`."
+    return _require(result.returncode == 0, fix, str(python))
+
+
+def _carla_server(params: Params) -> str:
     settings = params.runtime.carla
     for address in settings.attach:
         host, _, port = address.rpartition(":")
@@ -97,7 +107,8 @@ def checks(params: Params) -> Iterator[tuple[str, Callable[[], str]]]:
     if any(cases.simulator == "builtin" for cases in sets):
         yield "OpenGL", _opengl
     if any(cases.simulator == "carla" for cases in sets):
-        yield "CARLA", partial(_carla, params)
+        yield "CARLA's client", partial(_carla_client, params)
+        yield "CARLA's server", partial(_carla_server, params)
     for town in (town for cases in sets for town in cases.map_files):
         yield town, partial(_require, Path(town).is_file(), "this map file does not exist.")
     for name in params.sources:

@@ -122,6 +122,7 @@ class Carla(Group):
     binary: LocalPath | None
     image: str | None
     attach: tuple[Annotated[str, StringConstraints(pattern=r"^.+:\d+$")], ...]
+    environment: Path = Path("~/.cache/codrive/carla")  # expanded on the machine that films
     servers: Count
     gpus_per_server: Share
     first_port: Annotated[int, Field(ge=1024, le=65000)]

@@ -23,9 +23,9 @@ from codrive.pipeline.simulate.scenario import (
     WARM,
     WEATHERS,
     Car,
-    Footage,
-    Rejected,
+    FilmedScenario,
     Scenario,
+    SeedRejected,
     Simulator,
 )
 
@@ -55,7 +55,7 @@ def plan_scenario(
 ) -> Scenario:
     focal = planner.group(mode, vehicles, random)
     if focal is None:
-        raise Rejected("no route")
+        raise SeedRejected("no route")
     poses = np.concatenate([focal, planner.traffic(focal, random)], axis=1)
     choices = [
         (focal_kinds, (WARM, COOL)[index % 2]) if index < vehicles else (CAR_KINDS, NEUTRAL)
@@ -100,30 +100,28 @@ class Recorder:
             random = random_stream("case", case.seed, case.id, attempt)
             try:
                 scenario = plan_scenario(planner, mode, case.vehicles, self.size, self.simulator.focal_kinds, random)
-                footage = self.simulator.film(scenario, case.truth_every)
-                self._check(footage)
-            except Rejected as rejection:
+                filmed = self.simulator.film(scenario, case.truth_every)
+                self._check(filmed)
+            except SeedRejected as rejection:
                 rejections[str(rejection)] += 1
             else:
-                return self._clip(case, mode, scenario, footage, attempt), rejections
+                return self._clip(case, mode, scenario, filmed, attempt), rejections
         reasons = ", ".join(f"{reason} {count}" for reason, count in rejections.most_common())
         raise UserError(
             f"{case.id} in {case.town} was rejected with all {SEEDS} seeds ({reasons}). Loosen simulate.planning."
         )
 
-    def _check(self, footage: Footage) -> None:
-        vehicles, poses = len(footage.frames), footage.poses
+    def _check(self, filmed: FilmedScenario) -> None:
+        vehicles, poses = len(filmed.frames), filmed.poses
         # CARLA's collision sensors miss vehicles that are moved by hand.
-        traffic = [
-            index for index, actor in enumerate(footage.actors) if index >= vehicles and actor.kind != PEDESTRIAN
-        ]
+        traffic = [index for index, actor in enumerate(filmed.actors) if index >= vehicles and actor.kind != PEDESTRIAN]
         if boxes_overlap(poses[:, :vehicles, None], poses[:, None, traffic]).any():
-            raise Rejected("overlap")
-        visible = visible_frames(footage, self.rig, self.planning.filters)[:, vehicles:].any(axis=0)
+            raise SeedRejected("overlap")
+        visible = visible_frames(filmed, self.rig, self.planning.filters)[:, vehicles:].any(axis=0)
         if visible.sum() < self.planning.background.min_visible:
-            raise Rejected("too few distractors")
+            raise SeedRejected("too few distractors")
 
-    def _clip(self, case: Case, mode: Mode | None, scenario: Scenario, footage: Footage, attempt: int) -> Clip:
+    def _clip(self, case: Case, mode: Mode | None, scenario: Scenario, filmed: FilmedScenario, attempt: int) -> Clip:
         town = Path(case.town).stem
         meta = Meta(
             source=case.source,
@@ -134,9 +132,9 @@ class Recorder:
             vehicles=vehicle_names(case.vehicles),
             views=VIEWS,
             description=describe(scenario, case.style),
-            details=details(town, case.style, mode, scenario, footage, self.rig, self.planning.filters, attempt),
+            details=details(town, case.style, mode, scenario, filmed, self.rig, self.planning.filters, attempt),
         )
         calibration = Calibration(
-            footage.world_from_camera, np.tile(scenario.intrinsics, (case.vehicles, len(VIEWS), 1, 1))
+            filmed.world_from_camera, np.tile(scenario.intrinsics, (case.vehicles, len(VIEWS), 1, 1))
         )
-        return Clip.from_frames(case.id, meta, footage.frames, self.size.crf, calibration, footage.truth)
+        return Clip.from_frames(case.id, meta, filmed.frames, self.size.crf, calibration, filmed.truth)

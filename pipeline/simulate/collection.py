@@ -67,12 +67,12 @@ def open_simulator(name: str, params: Params) -> Simulator:
 
 
 @dataclass
-class Statistics:
+class ShardStatistics:
     clips: int = 0
     rejections: Counter[str] = field(default_factory=Counter)
     missing_modes: dict[str, list[str]] = field(default_factory=dict)  # by town
 
-    def add(self, other: "Statistics") -> None:
+    def add(self, other: "ShardStatistics") -> None:
         self.clips += other.clips
         self.rejections.update(other.rejections)
         self.missing_modes |= other.missing_modes
@@ -83,13 +83,13 @@ class Statistics:
         return f"yield {share:.0%}" + (f", rejected: {reasons}" if reasons else "")
 
 
-class Tally:
+class ProgressLine:
     """Turns finished shards into a line of progress."""
 
     def __init__(self) -> None:
-        self.total, self.started = Statistics(), time.monotonic()
+        self.total, self.started = ShardStatistics(), time.monotonic()
 
-    def __call__(self, shard: Statistics) -> str:
+    def __call__(self, shard: ShardStatistics) -> str:
         self.total.add(shard)
         return f"{3600 * self.total.clips / (time.monotonic() - self.started):,.0f} clips/h, {self.total}"
 
@@ -99,8 +99,8 @@ class ShardWorker:
         settings = params.simulate
         self.recorder = Recorder(open_simulator(simulator, params), params.clips, settings.planning, settings.rig)
 
-    def __call__(self, cases: list[Case], folder: Path) -> Statistics:
-        statistics = Statistics(clips=len(cases))
+    def __call__(self, cases: list[Case], folder: Path) -> ShardStatistics:
+        statistics = ShardStatistics(clips=len(cases))
 
         def clips() -> Iterator[Clip]:
             for case in cases:
@@ -122,7 +122,7 @@ class ShardWorker:
 
 
 @dataclass(frozen=True)
-class Batch:
+class SimulatorShards:
     """The shards that one kind of simulator films."""
 
     simulator: str
@@ -132,7 +132,7 @@ class Batch:
     pool: WorkerPool
 
 
-def batches(params: Params, code: str) -> Iterator[Batch]:
+def batches(params: Params, code: str) -> Iterator[SimulatorShards]:
     settings, carla = params.simulate, params.runtime.carla
     key = digest(code, params.clips, settings.planning, settings.rig)
     pools = {
@@ -146,7 +146,9 @@ def batches(params: Params, code: str) -> Iterator[Batch]:
             list_shards(name, cases, settings) for name, cases in settings.sets.items() if cases.simulator == simulator
         ]
         if shards := {name: shard for shards in sets for name, shard in shards.items()}:
-            yield Batch(simulator, shards, partial(ShardWorker, simulator, params), digest(key, simulator), pool)
+            yield SimulatorShards(
+                simulator, shards, partial(ShardWorker, simulator, params), digest(key, simulator), pool
+            )
 
 
 def collect(params: Params, code: str) -> None:
@@ -163,5 +165,5 @@ def collect(params: Params, code: str) -> None:
             store,
             batch.key,
             batch.pool,
-            Tally(),
+            ProgressLine(),
         )

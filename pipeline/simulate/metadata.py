@@ -9,7 +9,7 @@ from jaxtyping import Bool
 from codrive.pipeline.params.simulation import Filters, Mode, Rig, Style
 from codrive.pipeline.simulate.interactions import in_sight
 from codrive.pipeline.simulate.routes import seen_from
-from codrive.pipeline.simulate.scenario import WEATHERS, Footage, Scenario
+from codrive.pipeline.simulate.scenario import WEATHERS, FilmedScenario, Scenario
 
 PLACES: dict[Style, str] = {"downtown": "city street", "old_town": "old town street"}
 INTERACTIONS: dict[Mode, str] = {
@@ -29,9 +29,9 @@ def describe(scenario: Scenario, style: Style) -> str:
     return f"{WEATHERS[scenario.weather].capitalize()}, {PLACES[style]}" + (f", {cars}" if len(focal) > 1 else "")
 
 
-def visible_frames(footage: Footage, rig: Rig, filters: Filters) -> Bool[np.ndarray, "time actor"]:
+def visible_frames(filmed: FilmedScenario, rig: Rig, filters: Filters) -> Bool[np.ndarray, "time actor"]:
     """Whether some other focal vehicle has the actor in a viewing sector. Occlusion is not modelled."""
-    vehicles, poses = len(footage.frames), footage.poses
+    vehicles, poses = len(filmed.frames), filmed.poses
     seen = in_sight(*seen_from(poses[:, :vehicles, None], poses[:, None]), rig, filters)
     return np.asarray((seen & ~np.eye(vehicles, poses.shape[1], dtype=bool)).any(axis=1))
 
@@ -41,16 +41,16 @@ def details(
     style: Style,
     mode: Mode | None,
     scenario: Scenario,
-    footage: Footage,
+    filmed: FilmedScenario,
     rig: Rig,
     filters: Filters,
     rejected: int,
 ) -> dict[str, Any]:
-    vehicles, poses, visible = len(footage.frames), footage.poses, visible_frames(footage, rig, filters)
+    vehicles, poses, visible = len(filmed.frames), filmed.poses, visible_frames(filmed, rig, filters)
     actors = [
         asdict(actor)
         | {"poses": poses[:, index].round(3).tolist(), "visible_frames": np.flatnonzero(visible[:, index]).tolist()}
-        for index, actor in enumerate(footage.actors)
+        for index, actor in enumerate(filmed.actors)
     ]
     values: dict[str, Any] = {
         "map": town,

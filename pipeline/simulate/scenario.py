@@ -53,7 +53,7 @@ class Scenario:
 
 
 @dataclass(frozen=True)
-class Footage:
+class FilmedScenario:
     """What happened. A simulator may drive the background traffic in its own way, and add pedestrians."""
 
     frames: UInt8[np.ndarray, "vehicle view time height width 3"]
@@ -68,7 +68,7 @@ class Footage:
         return np.concatenate([self.world_from_actor[..., :3, 3], yaw], axis=-1)
 
 
-class Rejected(Exception):
+class SeedRejected(Exception):
     """This seed gives no usable clip, and the case takes the next. The message is a short reason."""
 
 
@@ -78,7 +78,7 @@ class Simulator(Protocol):
     def load(self, town: str, style: Style) -> LaneGraph:
         """Make this the town that is filmed, and return its lanes."""
 
-    def film(self, scenario: Scenario, truth_every: int) -> Footage:
+    def film(self, scenario: Scenario, truth_every: int) -> FilmedScenario:
         """With exact depth at every `truth_every`-th frame, or none if that is 0."""
 
     def close(self) -> None: ...

@@ -11,7 +11,7 @@ from codrive.pipeline.runner.stage import Context
 from codrive.pipeline.runner.stores import LocalStore, SharedStore
 from codrive.pipeline.runner.units import WorkerPool, entries_of, run_units
 from codrive.pipeline.simulate.cases import Case
-from codrive.pipeline.simulate.collection import STATISTICS, Batch, Statistics, Tally, batches
+from codrive.pipeline.simulate.collection import STATISTICS, ProgressLine, ShardStatistics, SimulatorShards, batches
 
 
 def run(context: Context) -> None:
@@ -23,22 +23,22 @@ def run(context: Context) -> None:
             results = _adopt(batch, SharedStore(params.runtime.collection), root)
         else:
             results = run_units(
-                "Simulating shards", batch.shards, batch.make_worker, root, batch.key, batch.pool, Tally()
+                "Simulating shards", batch.shards, batch.make_worker, root, batch.key, batch.pool, ProgressLine()
             )
         for name, folder in results.items():
             folders[batch.shards[name][0].source].append(folder)
     for name, parts in folders.items():
         merge_sets(parts, layout.SIMULATED_CLIPS / name)
-        total = Statistics()
+        total = ShardStatistics()
         for part in parts:
-            total.add(Statistics(**json.loads((part / STATISTICS).read_text())))
+            total.add(ShardStatistics(**json.loads((part / STATISTICS).read_text())))
         (layout.SIMULATED_CLIPS / name / STATISTICS).write_text(json.dumps(vars(total), indent=1, sort_keys=True))
         say(f"{name}: {total.clips} clips, {total}")
         for town, modes in total.missing_modes.items():
             say(f"  {town} cannot hold {', '.join(modes)}; its cases are shared among the other modes")
 
 
-def _adopt(batch: Batch, shared: SharedStore, root: Path) -> dict[str, Path]:
+def _adopt(batch: SimulatorShards, shared: SharedStore, root: Path) -> dict[str, Path]:
     entries = entries_of(batch.shards, batch.key)
     if missing := set(entries.values()) - shared.entries() - LocalStore(root).entries():
         raise UserError(

@@ -13,9 +13,9 @@ import pytest
 from codrive.flows.graph import dvc, stages_for
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.params.files import read_yaml
-from tests.pipeline.simulate.carla_double.setup import free_port
 from tests.pipeline.simulate.test_collection import cmdline, wait_for
 from tests.pipeline.workspaces import Workspace
+from tests.ports import free_port
 
 
 def test_the_graph_comes_from_dvc_yaml(workspace):

@@ -29,7 +29,7 @@ from codrive.pipeline.simulate.builtin.scenery import scenery_mesh
 from codrive.pipeline.simulate.builtin.textures import SIZE, Texture, make_textures
 from codrive.pipeline.simulate.lanes import LaneGraph
 from codrive.pipeline.simulate.opendrive import read_opendrive
-from codrive.pipeline.simulate.scenario import CAR_KINDS, Footage, Scenario
+from codrive.pipeline.simulate.scenario import CAR_KINDS, FilmedScenario, Scenario
 from codrive.pipeline.simulate.towns import generate_town
 
 NEAR, FAR = 0.4, 600.0
@@ -39,7 +39,7 @@ TRUTH_LAYOUT = ("3f 40x", "position")
 
 
 @dataclass(frozen=True)
-class Shot:
+class DrawCall:
     """One camera at one time."""
 
     place: tuple[int, int, int]  # vehicle, view, time
@@ -89,9 +89,11 @@ class BuiltinSimulator:
             self.loaded = town, style
         return self.graph
 
-    def film(self, scenario: Scenario, truth_every: int) -> Footage:
+    def film(self, scenario: Scenario, truth_every: int) -> FilmedScenario:
         truth = self.truth(scenario, truth_every) if truth_every else None
-        return Footage(self.draw(scenario), scenario.world_from_camera, scenario.cars, scenario.world_from_car, truth)
+        return FilmedScenario(
+            self.draw(scenario), scenario.world_from_camera, scenario.cars, scenario.world_from_car, truth
+        )
 
     def close(self) -> None:
         self.gl.release()
@@ -110,14 +112,14 @@ class BuiltinSimulator:
             canvas.use()
             grading = {"saturation": self.look.saturation, "vignette": self.look.vignette}
             self._set(weather_uniforms(scenario.weather) | grading, self.surface, self.sky)
-            for shot in self._shots(scenario):
+            for call in self._draw_calls(scenario):
                 canvas.clear()
-                self._set(shot.uniforms, self.surface, self.sky)
-                self._draw(self.surface_array, np.concatenate([*shot.cars.values(), shot.town]))
+                self._set(call.uniforms, self.surface, self.sky)
+                self._draw(self.surface_array, np.concatenate([*call.cars.values(), call.town]))
                 self.gl.disable(moderngl.CULL_FACE)
                 self.sky_array.render(vertices=3)
                 canvas.read_into(pixels, components=4)
-                frames[shot.place] = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)[..., :3]
+                frames[call.place] = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)[..., :3]
         return frames
 
     def truth(self, scenario: Scenario, every: int = 1) -> Truth:
@@ -133,19 +135,19 @@ class BuiltinSimulator:
                 )
             )
             canvas.use()
-            for shot in self._shots(scenario, every):
+            for call in self._draw_calls(scenario, every):
                 canvas.clear()
-                for car, mesh in [(-1, shot.town), *shot.cars.items()]:
-                    self._set(shot.uniforms | {"owner": car + 1}, self.exact)
+                for car, mesh in [(-1, call.town), *call.cars.items()]:
+                    self._set(call.uniforms | {"owner": car + 1}, self.exact)
                     self._draw(self.exact_array, mesh)
                 canvas.read_into(pixels, components=2, dtype="f4")
-                depth[shot.place] = np.where(pixels[..., 0] > 0, pixels[..., 0], np.inf)
+                depth[call.place] = np.where(pixels[..., 0] > 0, pixels[..., 0], np.inf)
                 for car, found in enumerate(find_objects(pixels[..., 1].astype(np.int32))):
                     if found:
-                        boxes[shot.place][car] = found[1].start, found[0].start, found[1].stop, found[0].stop
+                        boxes[call.place][car] = found[1].start, found[0].start, found[1].stop, found[0].stop
         return Truth(np.arange(time) * every, depth, boxes)
 
-    def _shots(self, scenario: Scenario, every: int = 1) -> Iterator[Shot]:
+    def _draw_calls(self, scenario: Scenario, every: int = 1) -> Iterator[DrawCall]:
         """What each camera can see. Without a GPU, the cost of a frame follows the triangles that are sent."""
         local_from_world = rigid(np.eye(3), -self.origin)
         scenario = replace(
@@ -181,7 +183,7 @@ class BuiltinSimulator:
             for time, view in product(range(0, len(cameras), every), range(cameras.shape[1])):
                 camera = cameras[time, view]
                 others = np.flatnonzero(in_view(scenario.world_from_car[time, :, :3, 3], 3.5, camera))
-                yield Shot(
+                yield DrawCall(
                     (vehicle, view, time // every),
                     town[in_view(centres, radii, camera)],
                     {int(car): cars[car][time] for car in others if car != vehicle},

@@ -1,18 +1,21 @@
-"""Starting a CARLA server that cannot outlive its worker."""
+"""Starting a CARLA server that cannot outlive this process."""
 
 import os
 import tempfile
-import time
 from pathlib import Path
 
 from codrive.pipeline.core.errors import UserError
-from codrive.pipeline.core.processes import listening, start_watched
+from codrive.pipeline.core.processes import ending_of, listening, start_watched, stop_watched, wait_until
 from codrive.pipeline.params.simulation import Carla
 
 HOST = "127.0.0.1"
 PORTS_PER_WORKER = 10  # the server takes its port and the next two
 TRAFFIC_MANAGER = 5  # offset among a worker's ports
 GRACE = 5  # seconds between asking a server to end and killing it
+
+
+class CarlaFailure(Exception):
+    """The server or the client has died, hung or refused. New ones may do better."""
 
 
 def command(settings: Carla, port: int) -> list[str]:
@@ -28,22 +31,19 @@ def command(settings: Carla, port: int) -> list[str]:
     return [*container, f"--publish={HOST}:{ports}:{ports}", settings.image, "bash", "CarlaUE4.sh", *options]
 
 
-class Server:
+class CarlaServer:
     def __init__(self, settings: Carla, port: int) -> None:
-        deadline = time.monotonic() + 3 * GRACE
-        while listening(port):  # the server that this one replaces may still be ending
-            if time.monotonic() > deadline:
-                raise UserError(f"port {port} is in use. Stop what is using it, or change runtime.carla.first_port.")
-            time.sleep(0.2)
-        self.log = Path(tempfile.gettempdir(), f"codrive-carla-{os.getuid()}-{port}.log")
-        with self.log.open("wb") as log:
-            # Watched, because CARLA's client can abort this process.
-            self.process = start_watched(command(settings, port), GRACE, stdout=log, stderr=log)
+        # The server that this one replaces may still be ending.
+        if not wait_until(lambda: not listening(port), 3 * GRACE):
+            raise UserError(f"port {port} is in use. Stop what is using it, or change runtime.carla.first_port.")
+        arguments = command(settings, port)
+        self.log = Path(tempfile.gettempdir(), f"codrive-carla-{os.getuid()}-{port}.log").open("w+b")  # noqa: SIM115
+        self.process = start_watched(arguments, GRACE, stdout=self.log, stderr=self.log)
 
     def check_running(self) -> None:
         if self.process.poll() is not None:
-            last_lines = self.log.read_text(errors="replace").splitlines()[-5:]
-            raise RuntimeError("\n".join([f"the server ended with status {self.process.returncode}:", *last_lines]))
+            raise CarlaFailure(f"the server {ending_of(self.process, self.log)}")
 
     def stop(self) -> None:
-        self.process.communicate()  # closes the pipe, and waits
+        stop_watched(self.process)
+        self.log.close()

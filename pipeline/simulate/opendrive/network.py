@@ -45,7 +45,10 @@ def link_lanes(roads: dict[str, Road], junctions: list[Element]) -> list[Lane]:
     # A map may state a link from either end, or from both.
     successors: dict[LaneKey, set[LaneKey]] = {key: set() for key in points}
     for first, first_id, second, second_id in (*_lane_joints(roads), *_junction_joints(roads, junctions)):
-        for end, id, other_end, other_id in ((first, first_id, second, second_id), (second, second_id, first, first_id)):
+        for end, id, other_end, other_id in (
+            (first, first_id, second, second_id),
+            (second, second_id, first, first_id),
+        ):
             leaving = LaneKey(end.road, end.section, id, end.way)
             entering = LaneKey(other_end.road, other_end.section, other_id, -other_end.way)
             if leaving in points and entering in points and _meet(points[leaving], points[entering]):

@@ -13,8 +13,9 @@ import pytest
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.files import tree_hashes
 from codrive.pipeline.runner.stores import SharedStore
-from tests.pipeline.simulate.carla_double.setup import HERE, double_settings, free_port, servers_left
+from tests.pipeline.simulate.test_carla import NO_TRAFFIC
 from tests.pipeline.workspaces import Workspace
+from tests.ports import free_port
 
 
 def wait_for(condition, seconds=180):
@@ -26,16 +27,7 @@ def wait_for(condition, seconds=180):
 
 
 @pytest.fixture
-def double(tmp_path, monkeypatch):
-    pytest.importorskip("carla")
-    (folder := tmp_path / "double").mkdir()
-    monkeypatch.setenv("CARLA_DOUBLE", str(folder))
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [HERE / "site", HERE.parents[2]])))
-    return folder
-
-
-@pytest.fixture
-def head(double, monkeypatch):
+def head(carla_server, monkeypatch):
     """A Ray head on loopback: its process, and the address of its jobs API."""
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
@@ -70,9 +62,13 @@ def head(double, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_job_survives_faults_and_resumes_to_the_clips_of_an_undisturbed_run(tmp_path, double, head):
+def test_a_job_survives_faults_and_resumes_to_the_clips_of_an_undisturbed_run(tmp_path, carla_server, head):
     process, address = head
-    settings = [*double_settings(double), "simulate={cases_per_shard: 1, pairs: {cases: 16}, stand_in: {cases: 0}}"]
+    settings = [
+        *carla_server.settings,
+        NO_TRAFFIC,
+        "simulate={cases_per_shard: 1, pairs: {cases: 16}, stand_in: {cases: 0}}",
+    ]
     plain, workspace = Workspace.create(tmp_path / "plain"), Workspace.create(tmp_path / "submitted")
     plain.set(*settings)
     shared = tmp_path / "shared storage"
@@ -89,16 +85,16 @@ def test_a_job_survives_faults_and_resumes_to_the_clips_of_an_undisturbed_run(tm
     def busy_actors():
         return [child for child in process.children(recursive=True) if "Publisher.run" in " ".join(cmdline(child))]
 
-    (double / "abort").touch()
+    carla_server.cause("crash")
     workspace.run(*submit, "--no-wait", "--submission-id=first", "--", "codrive", "collect")
-    wait_for(lambda: len(finished()) >= 2 and not (double / "abort").exists())
+    wait_for(lambda: len(finished()) >= 2 and carla_server.has_happened("crash"))
     wait_for(busy_actors)[0].kill()
     before = len(finished())
     wait_for(lambda: len(finished()) > before + 1)
     for driver in (child for child in process.children(recursive=True) if cmdline(child)[-1:] == ["collect"]):
         driver.kill()
     wait_for(lambda: not busy_actors())
-    assert not servers_left(double)
+    assert not carla_server.left_behind()
     kept = finished()
     assert len(kept) < 16
     with pytest.raises(AssertionError, match=r"lacks \d+ of the 16 shards"):
@@ -108,10 +104,10 @@ def test_a_job_survives_faults_and_resumes_to_the_clips_of_an_undisturbed_run(tm
     assert f"{len(kept)} of 16 already done" in output
     assert "clips/h, yield" in output
     assert kept.items() < finished().items()
-    assert not servers_left(double)
-    launched = set(double.glob("server-*"))
+    assert not carla_server.left_behind()
+    launched = set(carla_server.logs)
     assert workspace.repro("simulate") == {"simulate"}
-    assert set(double.glob("server-*")) == launched
+    assert set(carla_server.logs) == launched
 
     plain.repro("simulate")
     assert len(list((plain.root / "data/clips/simulated/pairs").glob("*.tar"))) == 16

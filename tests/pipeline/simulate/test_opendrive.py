@@ -7,12 +7,10 @@ import pytest
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
 from codrive.pipeline.simulate.cases import Case, Recorder
+from codrive.pipeline.simulate.lanes import headings, resample
 from codrive.pipeline.simulate.opendrive import read_opendrive
-from tests.pipeline.simulate.maps import BENDS, STRAIGHT
+from tests.pipeline.simulate.maps import BENDS, CARLA_TOWNS, STRAIGHT
 from tests.pipeline.simulate.test_planning import MODES, check_appendix_a1
-
-carla = pytest.importorskip("carla")
-TOWNS = ["Town01", "Town02", "Town03", "Town04", "Town06", "Town10HD_Opt"]
 
 
 def plan(town, out, count, *options):
@@ -24,10 +22,10 @@ def plan(town, out, count, *options):
 
 
 def check_plans(town, plans, messages):
-    """Against the client's own idea of the lanes, and the paper's own numbers."""
-    lanes = carla.Map("town", town.read_text()).generate_waypoints(0.5)
-    centres = np.array([lane.transform.location.x - 1j * lane.transform.location.y for lane in lanes])
-    directions = -np.radians([lane.transform.rotation.yaw for lane in lanes])
+    """Against the lanes, and the paper's own numbers."""
+    lines = [resample(lane.points, 0.5) for lane in read_opendrive(town).lanes]
+    centres = np.concatenate(lines) @ [1, 1j, 0]
+    directions = np.concatenate([headings(line) for line in lines])
     for poses in plans["poses"]:
         check_appendix_a1(np.insert(poses, 2, 0, axis=-1))
         speed = 10 * np.linalg.norm(np.diff(poses[..., :2], axis=0), axis=-1)
@@ -62,7 +60,7 @@ def test_modes_that_a_map_cannot_hold_are_reported(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", TOWNS)
+@pytest.mark.parametrize("name", CARLA_TOWNS)
 def test_plans_on_carlas_towns(tmp_path, samples, name):
     town = samples / "carla" / f"{name}.xodr"
     assert check_plans(town, *plan(town, tmp_path / "out", 24)) >= {"crossing", "turning"}

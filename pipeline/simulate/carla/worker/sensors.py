@@ -5,7 +5,7 @@ import threading
 import carla
 
 
-class Inbox:
+class ImageInbox:
     def __init__(self) -> None:
         self.images: dict[int, carla.Image] = {}
         self.arrival = threading.Condition()
