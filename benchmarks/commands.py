@@ -14,7 +14,9 @@ from benchmarks.shell import new_workspace, shell
 from codrive.pipeline.clips.shards import MANIFEST, SCHEMA, read_manifest
 from codrive.pipeline.core import layout
 
-CLIPS, SHARDS = 900_000, 12_000  # as the paper's sources give
+# As the paper's sources give.
+CLIPS = 900_000
+SHARDS = 12_000
 
 
 def fill_with_clips(workspace: Path) -> None:

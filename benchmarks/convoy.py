@@ -14,11 +14,15 @@ from codrive.models import Cameras, CoDriveTransformer
 from codrive.pipeline.evaluate.protocol import PROTOCOL
 from codrive.pipeline.simulate import rig
 
-GAP, SPEED, HEIGHT, WIDTH = 15.0, 7.0, 6, 10
+GAP = 15.0
+SPEED = 7.0
+HEIGHT = 6
+WIDTH = 10
 
 
 def convoy(vehicles: int, latent_frames: int) -> Cameras:
-    mounts, poses = quick_with().simulate.rig, np.zeros((latent_frames, vehicles, 4))
+    mounts = quick_with().simulate.rig
+    poses = np.zeros((latent_frames, vehicles, 4))
     poses[..., 0] = 0.4 * SPEED * np.arange(latent_frames)[:, None] + GAP * np.arange(vehicles)
     lenses = np.tile(rig.intrinsics(mounts, HEIGHT, WIDTH), (vehicles, 3, 1, 1))
     cameras = rig.world_from_vehicle(poses)[:, :, None] @ rig.vehicle_from_camera(mounts)

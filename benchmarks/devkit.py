@@ -10,7 +10,8 @@ ENVIRONMENT = Path(__file__).parents[1] / "build/devkit"
 
 
 def devkit_python() -> Path:
-    python, installed = ENVIRONMENT / "bin/python", ENVIRONMENT / ".installed"
+    python = ENVIRONMENT / "bin/python"
+    installed = ENVIRONMENT / ".installed"
     if not installed.exists():
         venv.create(ENVIRONMENT, with_pip=True, symlinks=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", "nuscenes-devkit==1.2.0"], check=True)

@@ -18,7 +18,8 @@ PARAMS = sized(61, 384, 640)
 def unoccluded(clip: Clip, observer: int, view: int) -> bool | None:
     """Whether most of the other vehicle's box shows that vehicle throughout its window; None without a window."""
     assert clip.truth and clip.truth.boxes is not None and clip.calibration  # noqa: PT018
-    poses, lens = clip.calibration.world_from_camera, clip.calibration.intrinsics[observer, view]
+    poses = clip.calibration.world_from_camera
+    lens = clip.calibration.intrinsics[observer, view]
     target = instances.expected(poses[:, 1 - observer], poses[:, observer, view], lens, 384, 640)
     for time in target.window:
         left, top, right, bottom = np.nan_to_num(clip.truth.boxes[observer, view, time, 1 - observer]).astype(int)
@@ -31,7 +32,8 @@ def unoccluded(clip: Clip, observer: int, view: int) -> bool | None:
 def measure(number: int) -> dict[str, list[float]]:
     (clip,) = filmed(PARAMS, cases("floors", range(number, number + 1)))
     assert clip.calibration is not None
-    frames, calibration = clip.frames(), clip.calibration
+    frames = clip.frames()
+    calibration = clip.calibration
     percepts = exact_percepts(clip)
 
     scoring.score_scene(scores := scoring.CaseScores(), calibration, percepts)

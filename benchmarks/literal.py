@@ -12,8 +12,10 @@ class LiteralAttention:
     """`projection` holds equation 5's matrix for each video token, and `vehicle` whose token it is, in local blocks."""
 
     def __init__(self, camera_out: torch.nn.Module | None, projection: Tensor, vehicle: Tensor | None) -> None:
-        self.camera_out, self.vehicle = camera_out, vehicle
-        self.projection, self.inverse = projection.float(), projection.inverse().float()
+        self.camera_out = camera_out
+        self.vehicle = vehicle
+        self.projection = projection.float()
+        self.inverse = projection.inverse().float()
 
     def __call__(
         self,
@@ -28,9 +30,11 @@ class LiteralAttention:
 
         query, key, value = heads([attn.to_q, attn.to_k, attn.to_v], hidden_states)
         text = heads([attn.add_q_proj, attn.add_k_proj, attn.add_v_proj], encoder_hidden_states)
-        query, key = attn.norm_q(query), attn.norm_k(key)
+        query = attn.norm_q(query)
+        key = attn.norm_k(key)
         text[:2] = attn.norm_added_q(text[0]), attn.norm_added_k(text[1])
-        count, real = query.shape[1], F.pad(attention_mask.bool(), (query.shape[1], 0), value=True)
+        count = query.shape[1]
+        real = F.pad(attention_mask.bool(), (query.shape[1], 0), value=True)
         mask = real[:, None, None]  # over keys alone, which is cheaper than the stock model's square one
         if self.vehicle is not None:
             slots = text[0].shape[1]

@@ -22,14 +22,18 @@ from codrive.pipeline.model_io.latents import EncodedClip, member_of
 from codrive.pipeline.train.batches import Loader
 from codrive.pipeline.train.schedule import schedule
 
-SHARD, TRAIN = 24, quick_with().train
+SHARD = 24
+TRAIN = quick_with().train
 
 
 def write_latents(folder: Path, clips: int, latent: tuple[int, int, int, int], text: tuple[int, int]) -> pa.Table:
     """The selection that lists them."""
-    frames, height, width = 4 * latent[1] - 3, 16 * latent[2], 16 * latent[3]
+    frames = 4 * latent[1] - 3
+    height = 16 * latent[2]
+    width = 16 * latent[3]
     facts = {"frames": frames, "height": height, "width": width, "vehicles": 2, "views": 3, "split": "train"}
-    poses, lenses = torch.rand(latent[1], 2, 3, 4, 4).double(), torch.rand(2, 3, 3, 3).double()
+    poses = torch.rand(latent[1], 2, 3, 4, 4).double()
+    lenses = torch.rand(2, 3, 3, 3).double()
     rows = []
     for first in range(0, clips, SHARD):
         samples = []

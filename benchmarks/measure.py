@@ -77,7 +77,8 @@ def resident_peak(peaks: list[float]) -> Iterator[None]:
             samples.append(resident())
 
     ctypes.CDLL(None).malloc_trim(0)  # else memory that was freed earlier is reused unseen
-    samples, done = [resident()], threading.Event()
+    samples = [resident()]
+    done = threading.Event()
     (watcher := threading.Thread(target=watch, daemon=True)).start()
     yield
     done.set()

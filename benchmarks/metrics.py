@@ -34,7 +34,9 @@ def with_equations(calibration: Calibration, percepts: Percepts) -> list[float]:
     static = {camera: static_pixels(percept.boxes, height, width) for camera, percept in percepts.items()}
     stride = ceil(width / PROTOCOL.grid_width)
     rows, columns = np.mgrid[:height:stride, :width:stride].reshape(2, -1)
-    fewest, chamfers, errors = PROTOCOL.least_overlap * height * width / stride**2, [], []
+    fewest = PROTOCOL.least_overlap * height * width / stride**2
+    chamfers = []
+    errors = []
     for time, poses in enumerate(calibration.world_from_camera):
         clouds: list[list[np.ndarray]] = [[], []]
         for target in percepts:
@@ -47,7 +49,8 @@ def with_equations(calibration: Calibration, percepts: Percepts) -> list[float]:
             for source in (camera for camera in percepts if camera[0] != target[0]):
                 projection = calibration.intrinsics[source] @ np.linalg.inv(poses[source])[:3]
                 x, y, z = projection[:, :3] @ points + projection[:, 3:]
-                x, y = x / z, y / z
+                x = x / z
+                y = y / z
                 inside = (z > 0) & (z <= PROTOCOL.farthest) & (x >= 0) & (x < width) & (y >= 0) & (y < height)
                 observed |= inside
                 valid = np.flatnonzero(inside & (depth <= PROTOCOL.farthest))
@@ -64,7 +67,8 @@ def with_equations(calibration: Calibration, percepts: Percepts) -> list[float]:
 
 
 def dtw_by_cells(first: np.ndarray, second: np.ndarray) -> float:
-    costs, totals = cdist(first, second), np.full((len(first) + 1, len(second) + 1), np.inf)
+    costs = cdist(first, second)
+    totals = np.full((len(first) + 1, len(second) + 1), np.inf)
     totals[0, 0] = 0
     for i, j in np.ndindex(len(first), len(second)):
         totals[i + 1, j + 1] = costs[i, j] + min(totals[i, j], totals[i, j + 1], totals[i + 1, j])

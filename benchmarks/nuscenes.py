@@ -66,7 +66,8 @@ def rows(scenes: int) -> Iterator[tuple[str, dict[str, Any]]]:
             yield "calibrated_sensor", {"token": mount, "sensor_token": channel} | placed(1)[0]
             chain = ["", *tokens(count), ""]
             for index, pose in enumerate(placed(count)):
-                token, time = chain[index + 1], 1533151603000000 + 20_000_000 * (number * count + index) // count
+                token = chain[index + 1]
+                time = 1533151603000000 + 20_000_000 * (number * count + index) // count
                 yield "ego_pose", {"token": token, "timestamp": time} | pose
                 links = {"sample_token": samples[40 * index // count], "calibrated_sensor_token": mount}
                 file = {"fileformat": "jpg", "is_key_frame": index % 6 == 0, "height": 900, "width": 1600}
@@ -98,6 +99,7 @@ def run() -> Iterator[Result]:
                 for python, script in ((sys.executable, OURS), (str(devkit_python()), DEVKIT))
             )
         np.testing.assert_allclose(ours[2], theirs[2])
-        name, full = f"nuScenes index, {scenes * sum(SENSORS.values()):,} rows", scenes == 850
+        name = f"nuScenes index, {scenes * sum(SENSORS.values()):,} rows"
+        full = scenes == 850
         yield Result(f"{name}: time", ours[0], theirs[0], "s", target=5 if full else None)
         yield Result(f"{name}: memory", ours[1], theirs[1], "MB", target=4 if full else None)

@@ -18,7 +18,7 @@ from codrive.pipeline.evaluate.tracking import static_pixels
 from codrive.pipeline.evaluate.trajectories import ade, aligned
 
 Drive = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # video, static pixels, depth, intrinsics
-Method = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], Iterator[CameraStep]]
+OdometryMethod = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], Iterator[CameraStep]]
 
 
 def with_ours(video: np.ndarray, static: np.ndarray, depth: np.ndarray, lenses: np.ndarray) -> Iterator[CameraStep]:
@@ -29,7 +29,8 @@ def with_drivinggen(
     video: np.ndarray, static: np.ndarray, depth: np.ndarray, lenses: np.ndarray
 ) -> Iterator[CameraStep]:
     """From its published settings. It is spared the reverse matches that it computes and never uses."""
-    index, lens = cv2.FlannBasedMatcher({"algorithm": 1, "trees": 6}, {"checks": 96}), lenses[0]
+    index = cv2.FlannBasedMatcher({"algorithm": 1, "trees": 6}, {"checks": 96})
+    lens = lenses[0]
     for ((earlier, looks), (later, later_looks)), depths in zip(
         pairwise(sift_features(video, static)), depth, strict=False
     ):
@@ -37,7 +38,8 @@ def with_drivinggen(
         kept = [best for best, second in nearest if best.distance < 0.7 * second.distance]
         pairs = np.array([(earlier[match.queryIdx].pt, later[match.trainIdx].pt) for match in kept]).reshape(-1, 2, 2)
         pairs = pairs[at(depths, pairs[:, 0]) < 80] + 0.5
-        points, pixels = lift(pairs[:, 0], at(depths, pairs[:, 0]), lens, np.eye(4)), pairs[:, 1].copy()
+        points = lift(pairs[:, 0], at(depths, pairs[:, 0]), lens, np.eye(4))
+        pixels = pairs[:, 1].copy()
         found = cv2.solvePnPRansac(points, pixels, lens, None) if len(points) >= 6 else None
         if found is None or found[3] is None:
             yield None
@@ -49,12 +51,13 @@ def with_drivinggen(
 
 def front(clip: Clip) -> tuple[Drive, np.ndarray]:
     assert clip.calibration is not None
-    percept, video = exact_percepts(clip)[0, 1], clip.frames()[0, 1]
+    percept = exact_percepts(clip)[0, 1]
+    video = clip.frames()[0, 1]
     drive = video, static_pixels(percept.boxes, *video.shape[1:3]), percept.depth, percept.intrinsics
     return drive, clip.calibration.world_from_camera[:, 0, 1, :2, 3]
 
 
-def mean_error(method: Method, drives: list[tuple[Drive, np.ndarray]]) -> float:
+def mean_error(method: OdometryMethod, drives: list[tuple[Drive, np.ndarray]]) -> float:
     return fmean(ade(*aligned(chained(method(*drive))[0], path)) for drive, path in drives)
 
 

@@ -15,7 +15,9 @@ Route = list[tuple[float, float, float]]
 
 
 def literal_route(spawn: Any, rng: random.Random) -> Route | None:
-    step, waypoint, route = rng.uniform(4.8, 8.8) / 10, spawn, []
+    step = rng.uniform(4.8, 8.8) / 10
+    waypoint = spawn
+    route = []
     for _ in range(81):
         transform = waypoint.transform
         route.append((transform.location.x, transform.location.y, math.radians(transform.rotation.yaw)))
@@ -44,14 +46,16 @@ def literal_pairs(path: Path) -> Iterator[int]:
 
     # Without a server a map has no spawn points; these lie where they would, on lanes outside junctions.
     town = carla.Map(path.stem, path.read_text())
-    spawns, rng = [spawn for spawn in town.generate_waypoints(10.0) if not spawn.is_junction], random.Random(0)
+    spawns = [spawn for spawn in town.generate_waypoints(10.0) if not spawn.is_junction]
+    rng = random.Random(0)
     while True:
         a, b = (literal_route(spawn, rng) for spawn in rng.sample(spawns, 2))
         yield a is not None and b is not None and passes(np.array(a), np.array(b))
 
 
 def milliseconds_a_pair(counts: Iterator[int]) -> float:
-    started, found = time.perf_counter(), 0
+    started = time.perf_counter()
+    found = 0
     while time.perf_counter() - started < SECONDS or not found:
         found += next(counts)
     return 1000 * (time.perf_counter() - started) / found

@@ -42,7 +42,8 @@ def generate(pipeline: Any, sampler: str, clips: list[Clip], videos: dict[str, l
 
 
 def run() -> Iterator[Result]:
-    workspace, params = ROOT / "quick" if (ROOT / "quick").exists() else new_workspace("quick", "quick"), quick_with()
+    workspace = ROOT / "quick" if (ROOT / "quick").exists() else new_workspace("quick", "quick")
+    params = quick_with()
     shell(workspace, "dvc", "repro", "export", "perception")
     os.chdir(workspace)
     with ProcessPoolExecutor(1, get_context("spawn")) as process:  # Mesa and Triton crash in one process
@@ -68,7 +69,8 @@ def run() -> Iterator[Result]:
         methods = [Method(sampler, folder / sampler) for sampler in SAMPLERS]
         cells = evaluate(folder, methods, params, folder / "scores", folder / "store", "")
     for metric, cell in cells["plain"].items():
-        ours, theirs = cells["fast"][metric]["value"], cell["value"]
+        ours = cells["fast"][metric]["value"]
+        theirs = cell["value"]
         span = json.dumps(cell.get("difference_interval"))
         name = f"sampling, {metric}, with plain less fast in {span}"
         yield Result(

@@ -26,10 +26,10 @@ from codrive.pipeline.train.meter import matrix_rate
 from codrive.pipeline.train.model import empty_model
 from codrive.pipeline.train.optimizers import Updater
 
-Case = tuple[str, Task, Shape, bool]
+TrainingCase = tuple[str, Task, Shape, bool]
 
 
-def phases(params: Params) -> Iterator[Case]:
+def phases(params: Params) -> Iterator[TrainingCase]:
     whole = Shape(frames=params.clips.frames, height=params.clips.height, width=params.clips.width)
     for name, stage in params.train.stages.items():
         for number, phase in enumerate(stage.phases, start=1):
@@ -37,7 +37,8 @@ def phases(params: Params) -> Iterator[Case]:
 
 
 def inputs(task: Task, shape: Shape) -> tuple[dict[str, Tensor], Cameras]:
-    rig, frames = (task.vehicles, 3 if task.views == "all" else 1), shape.frames // 4 + 1
+    rig = (task.vehicles, 3 if task.views == "all" else 1)
+    frames = shape.frames // 4 + 1
     poses = torch.eye(4, dtype=torch.float64).repeat(1, frames, *rig, 1, 1)
     poses[..., :3, 3] = 10 * torch.randn(1, frames, *rig, 3)
     poses[..., :3, :3] = torch.tensor(Rotation.random(poses[..., 0, 0].numel(), 0).as_matrix()).view(
@@ -74,7 +75,7 @@ def error(output: Tensor, reference: Tensor) -> float:
     return float((output - reference).norm() / reference.norm())
 
 
-def compare(stock: Any, ours: CoDriveTransformer, case: Case) -> Iterator[Result]:
+def compare(stock: Any, ours: CoDriveTransformer, case: TrainingCase) -> Iterator[Result]:
     name, task, shape, with_cameras = case
     arguments, cameras = inputs(task, shape)
     make_literal(stock, ours, cameras, shape, with_cameras)
@@ -95,7 +96,9 @@ def compare(stock: Any, ours: CoDriveTransformer, case: Case) -> Iterator[Result
         memory = peak_megabytes(rivals[1])
     except torch.OutOfMemoryError:
         print(f"{name}: the literal block runs out of memory")
-        (fast,), slow, memory = seconds(rivals[0], rounds=3), float("inf"), float("inf")
+        (fast,) = seconds(rivals[0], rounds=3)
+        slow = float("inf")
+        memory = float("inf")
     yield Result(f"{name}: time", fast, slow, "s", target=2)
     yield Result(f"{name}: memory", peak_megabytes(rivals[0]), memory, "MB", target=2 if task.vehicles > 1 else None)
     flops = 3 * sizes.forward_flops(task.vehicles, sizes.rig_tokens(task, shape), with_cameras, 0.5)
@@ -114,7 +117,8 @@ def lora_memory() -> Result:
     for weight in model.parameters():
         torch.nn.init.normal_(weight, std=0.01)
     model.enable_gradient_checkpointing()
-    updater, (arguments, cameras) = Updater(model, params.train.recipe), inputs(task, shape)
+    updater = Updater(model, params.train.recipe)
+    arguments, cameras = inputs(task, shape)
     with torch.autocast("cuda", torch.bfloat16):
         model(**arguments, cameras=cameras).sample.float().square().mean().backward()
     updater.update(0, 1e-4)
@@ -132,8 +136,9 @@ def run() -> Iterator[Result]:
     ours = CoDriveTransformer.from_backbone(stock)
     for block in ours.transformer_blocks:
         torch.nn.init.normal_(block.attn.to_camera_out.weight, std=0.02)
-    pair, small = Task(sources=(), vehicles=2), Shape(frames=13, height=96, width=160)
-    on_cpu: list[Case] = [
+    pair = Task(sources=(), vehicles=2)
+    small = Shape(frames=13, height=96, width=160)
+    on_cpu: list[TrainingCase] = [
         ("six views", pair, shape, True) for shape in (small, Shape(frames=17, height=192, width=320))
     ]
     for case in (

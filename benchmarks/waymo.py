@@ -34,7 +34,9 @@ YAWS = {1: 0, 2: 45, 3: -45, 4: 90, 5: -90}
 
 def write_segment(path: Path, frames: int) -> None:
     """Five cameras and lidar, in records of about the real size."""
-    message, random, times = frame_class(WHOLE), np.random.default_rng(0), np.arange(frames) / 10
+    message = frame_class(WHOLE)
+    random = np.random.default_rng(0)
+    times = np.arange(frames) / 10
 
     def pose(yaw: float, ahead: float, up: float) -> dict[str, list[float]]:
         return {"values": transform(np.radians(yaw), np.zeros(1), np.array([ahead, 0, up])).ravel().tolist()}
@@ -57,7 +59,8 @@ def with_ours(segment: Path, size: ClipSize, out: Path) -> None:
 
 
 def with_whole_images(segment: Path, size: ClipSize, out: Path) -> None:
-    lens, videos = pinhole(*LENS[:4]), defaultdict(list)
+    lens = pinhole(*LENS[:4])
+    videos = defaultdict(list)
     maps = cv2.initUndistortRectifyMap(lens, np.array(LENS[4:]), np.eye(3), lens, (1920, 1280), cv2.CV_16SC2)
     for frame in read_frames(segment, WHOLE):
         for image in frame.images[:3]:
@@ -73,7 +76,8 @@ def run() -> Iterator[Result]:
     cv2.setNumThreads(1)
     for clips, frames, height, width in ((1, 61, 192, 320), (2, 81, 384, 640)):
         with tempfile.TemporaryDirectory() as scratch:
-            folder, size = Path(scratch), ClipSize(frames=frames, height=height, width=width, crf=16)
+            folder = Path(scratch)
+            size = ClipSize(frames=frames, height=height, width=width, crf=16)
             write_segment(segment := folder / "segment.tfrecord", clips * frames)
             yield from race(
                 f"Waymo ingest, {clips * frames} frames to {height}x{width}",

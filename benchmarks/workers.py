@@ -17,7 +17,9 @@ def run() -> Iterator[Result]:
         sets = (
             f"pairs: {{cases: {24 * towns}, towns: {towns}}}, stand_in: {{cases: 0}}, benchmark: {{cases: 2, towns: 1}}"
         )
-        settings, rivals, folders = [f"simulate={{seed: 7, {sets}}}", "cases.simulated=2"], [], []
+        settings = [f"simulate={{seed: 7, {sets}}}", "cases.simulated=2"]
+        rivals = []
+        folders = []
         for workers in (2, 1):
             folders.append(
                 folder := new_workspace(f"workers-{workers}", "quick", *settings, f"runtime.workers={workers}")

@@ -1,4 +1,4 @@
-"""Local and global attention with the camera branch (equations 2, 3, 6 and 23).
+"""Local and global attention (equations 2, 3 and 23) with the camera branch, PRoPE (equation 6).
 
 Each vehicle's rig is one batch entry, with its own copy of the condition tokens. Local attention is then ordinary
 attention, and global attention only adds the other rigs' keys. Nothing needs a mask.
@@ -46,35 +46,41 @@ class CoDriveAttention:
         text_query, text_key, text_value = _heads(
             encoder_hidden_states, attn.heads, attn.add_q_proj, attn.add_k_proj, attn.add_v_proj
         )
-        (video, *seen), text = self.attend(
+        (video, *camera_branch), text = self.attend(
             [_normalise(query, attn.norm_q), _normalise(key, attn.norm_k), value],
             [_normalise(text_query, attn.norm_added_q), _normalise(text_key, attn.norm_added_k), text_value],
             attention_mask,
             image_rotary_emb,
         )
         video = attn.to_out[0](video.flatten(2))
-        return video + attn.to_camera_out(seen[0].flatten(2)) if seen else video, attn.to_add_out(text.flatten(2))
+        if camera_branch:
+            video = video + attn.to_camera_out(camera_branch[0].flatten(2))
+        return video, attn.to_add_out(text.flatten(2))
 
     def attend(
-        self, video: list[Heads], text: list[Heads], plan: AttentionPlan, turns: Tensor
+        self, video: list[Heads], text: list[Heads], plan: AttentionPlan, rotary: Tensor
     ) -> tuple[list[Heads], Heads]:
         """From queries, keys and values to each branch's output for the video, and the text's. Heads do not mix."""
-        (query, key, value), (text_query, text_key, text_value) = video, text
+        query, key, value = video
+        text_query, text_key, text_value = text
 
         def attend(queries: Heads, keys: Heads, values: Heads) -> Heads:
             if plan.rigs_together > 1 and plan.cameras and plan.cameras.neighbours:
                 return cast(Tensor, _attend_neighbours(queries, (keys, text_key), (values, text_value), plan))
-            keys, values = _gather(keys, text_key, plan.rigs_together), _gather(values, text_value, plan.rigs_together)
+            keys = _gather(keys, text_key, plan.rigs_together)
+            values = _gather(values, text_value, plan.rigs_together)
             return cast(Tensor, _attend_unpadded(queries, keys, values, text_key, plan))
 
-        joint = attend(torch.cat([_rotate(query, turns), text_query], 1), _rotate(key, turns), value)
+        joint = attend(torch.cat([_rotate(query, rotary), text_query], 1), _rotate(key, rotary), value)
         branches = [joint[:, : query.shape[1]]]
         if (cameras := plan.cameras) is not None:
-            key, value = _pooled(key, plan), _pooled(value, plan)
-            seen = attend(
-                cameras.apply(query, cameras.query), cameras.apply(key, cameras.key), cameras.apply(value, cameras.key)
+            # PRoPE, equation 6: P Attention(P^T Q, P^-1 K, P^-1 V), without RoPE.
+            attended = attend(
+                cameras.apply(query, cameras.query),
+                cameras.apply(_pooled(key, plan), cameras.key),
+                cameras.apply(_pooled(value, plan), cameras.key),
             )
-            branches.append(cameras.apply(seen, cameras.output))
+            branches.append(cameras.apply(attended, cameras.output))
         return branches, joint[:, query.shape[1] :]
 
 
@@ -95,9 +101,9 @@ def _pooled(features: Heads, plan: AttentionPlan) -> Heads:
     return means.reshape(len(features), -1, *features.shape[2:])
 
 
-def _rotate(features: Heads, turns: Complex[Tensor, "rig video 1 pair"]) -> Heads:
+def _rotate(features: Heads, rotary: Complex[Tensor, "rig video 1 pair"]) -> Heads:
     pairs = torch.view_as_complex(features.float().unflatten(-1, (-1, 2)))
-    return torch.view_as_real(pairs * turns).flatten(-2).to(features.dtype)
+    return torch.view_as_real(pairs * rotary).flatten(-2).to(features.dtype)
 
 
 def _gather(video: Heads, conditions: Heads, together: int) -> Heads:

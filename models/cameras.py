@@ -1,4 +1,4 @@
-"""Camera geometry: from poses and intrinsics to the matrices of the camera branch (equations 4-6)."""
+"""Camera geometry: from poses and intrinsics to the matrices of the camera branch, PRoPE (equations 4-6)."""
 
 import math
 from dataclasses import dataclass
@@ -73,7 +73,8 @@ def camera_transforms(
     reference_from_camera[..., :3, 3] /= translation_scale
     focal = torch.ones(*cameras.intrinsics.shape[:-2], 4, dtype=torch.float64, device=cameras.intrinsics.device)
     focal[..., :2] = cameras.intrinsics.diagonal(dim1=-2, dim2=-1)[..., :2]
-    projection = focal[:, None, ..., None] * invert_rigid(reference_from_camera)
+    # PRoPE, equation 5: P = diag(fx, fy, 1, 1) @ camera_from_reference.
+    projection = torch.diag_embed(focal)[:, None] @ invert_rigid(reference_from_camera)
     inverse = reference_from_camera / focal[:, None, ..., None, :]
 
     # Matrix units are idle on 4x4 products, so several channel groups share one block-diagonal matrix.

@@ -13,7 +13,7 @@ from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor, nn
 
-Video = Float[Tensor, "batch 3 time height width"]  # in [-1, 1]
+VideoBatch = Float[Tensor, "batch 3 time height width"]  # in [-1, 1]
 
 
 class PatchCodec(ModelMixin, ConfigMixin):
@@ -37,7 +37,7 @@ class PatchCodec(ModelMixin, ConfigMixin):
         self.encoder = nn.Linear(pixels, latent_channels)
         self.decoder = nn.Linear(9 * latent_channels, pixels)
 
-    def encode(self, video: Video) -> AutoencoderKLOutput:
+    def encode(self, video: VideoBatch) -> AutoencoderKLOutput:
         mean = self.encoder(self._blocks(video)).movedim(-1, 1)
         return AutoencoderKLOutput(DiagonalGaussianDistribution(torch.cat([mean, mean], dim=1), deterministic=True))
 
@@ -46,14 +46,14 @@ class PatchCodec(ModelMixin, ConfigMixin):
         video = rearrange(blocks, "b t h w (c pt ph pw) -> b c (t pt) (h ph) (w pw)", **self.block)
         return DecoderOutput(video[:, :, self.block["pt"] - 1 :])
 
-    def _blocks(self, video: Video) -> Float[Tensor, "batch time height width pixel"]:
+    def _blocks(self, video: VideoBatch) -> Float[Tensor, "batch time height width pixel"]:
         # The first frame fills a latent frame by itself, so that it can be encoded without the rest.
         video = torch.cat([video[:, :, :1].expand(-1, -1, self.block["pt"] - 1, -1, -1), video], dim=2)
         return rearrange(video, "b c (t pt) (h ph) (w pw) -> b t h w (c pt ph pw)", **self.block)
 
     @classmethod
     @torch.no_grad()
-    def fit(cls, videos: Callable[[], Iterable[Video]], channels: int, patch: int, latent_scale: float) -> Self:
+    def fit(cls, videos: Callable[[], Iterable[VideoBatch]], channels: int, patch: int, latent_scale: float) -> Self:
         """Fit in two passes over the videos. Scaled latents have a root mean square of `latent_scale`."""
         codec = cls(channels, patch)
         moments = _moments(_with_ones(codec._blocks(video)) for video in videos())
@@ -88,8 +88,10 @@ def _with_ones(features: Tensor) -> Tensor:
 
 def _moments(batches: Iterable[Tensor]) -> Tensor:
     """The mean outer product of all feature vectors."""
-    total, count = torch.zeros((), dtype=torch.float64), 0
+    total = torch.zeros((), dtype=torch.float64)
+    count = 0
     for batch in batches:
         rows = batch.flatten(0, -2)
-        total, count = total + (rows.T @ rows).double(), count + len(rows)
+        total = total + (rows.T @ rows).double()
+        count = count + len(rows)
     return total / count

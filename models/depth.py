@@ -48,7 +48,8 @@ class DepthNet(ModelMixin, ConfigMixin):
         size = self.config["height"], self.config["width"]
         rays = pixel_rays(intrinsics.to(images), *size)[:, :2].unflatten(2, size)
         features = torch.cat([F.interpolate(images, size, mode="area"), 3 * rays], dim=1)
-        features, skips = features.contiguous(memory_format=torch.channels_last), []
+        features = features.contiguous(memory_format=torch.channels_last)
+        skips = []
         for stage in self.down:
             features = stage(features)
             skips.append(features)

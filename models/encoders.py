@@ -123,7 +123,8 @@ class EncodersMixin:
         self, first_frames: Pixels, cameras: Cameras | None, prompt: str, reprojection: Reprojection | None = None
     ) -> Conditions:
         """All that the denoiser is told about one scene. `cameras` has a pose for every video frame."""
-        reprojected, images = None, self.encode_images(first_frames)
+        reprojected = None
+        images = self.encode_images(first_frames)
         if cameras and (reprojection := reprojection or self.reproject(first_frames, cameras)):
             reprojected = self.encode_reprojection(reprojection)[None]
         return Conditions(

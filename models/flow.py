@@ -47,7 +47,8 @@ def velocity(model: nn.Module, noisy: Latents, time: Float[Tensor, " batch"], co
     """The backbone's image-to-video input is the noisy latent, the first frame's latent, and a mask that marks it."""
     vehicles, views, channels = noisy.shape[1:4]
     known = noisy.new_zeros(*noisy.shape[:3], channels + 1, *noisy.shape[4:])
-    known[:, :, :, :channels, :1], known[:, :, :, channels, 0] = conditions.first, 1
+    known[:, :, :, :channels, :1] = conditions.first
+    known[:, :, :, channels, 0] = 1
     glyphs, glyph_mask = _padded([prompt.glyphs for prompt in conditions.prompts], noisy)
     predicted = model(
         widen(torch.cat([noisy, known], dim=3)),

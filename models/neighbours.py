@@ -24,5 +24,5 @@ def sharing_ground(
     starts = world_from_camera[..., :2, 3] - world_from_camera[0, 0, 0, :2, 3]
     x, y = ((starts[..., None, None] + directions[..., None] * depths) * CELLS / reach).floor().long().unbind(3)
     cells, numbers = torch.unique((x * 2**32 + y).transpose(0, 1).flatten(1), return_inverse=True)
-    seen = torch.zeros(len(numbers), len(cells), device=cells.device).scatter_(1, numbers, 1.0)
-    return seen @ seen.T > 0
+    covered = torch.zeros(len(numbers), len(cells), device=cells.device).scatter_(1, numbers, 1.0)
+    return covered @ covered.T > 0

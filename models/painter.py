@@ -49,12 +49,14 @@ class Painter(ModelMixin, ConfigMixin):
     def forward(self, layers: Float[Tensor, "image layer height width"]) -> Float[Tensor, "image 3 height width"]:
         height, width = layers.shape[-2:]
         layers = F.pad(layers, (0, -width % STRIDE, 0, -height % STRIDE), mode="replicate")
-        decoded, coded, reprojected, seen, on_car, place, direction, paint, depth = layers.split(LAYERS, dim=1)
+        decoded, coded, reprojected, visibility, on_car, place, direction, paint, depth = layers.split(LAYERS, dim=1)
         tint, gloss, hints = self._draw_cars(on_car[:, 0] > 0, place, direction, paint).split([3, 1, 4], dim=1)
         # Three ways to change the decoded video, between which the head chooses for each pixel.
-        detail, retreat, car = reprojected - coded, coded - decoded, on_car * (tint + (1 + gloss) * paint - reprojected)
+        detail = reprojected - coded
+        retreat = coded - decoded
+        car = on_car * (tint + (1 + gloss) * paint - reprojected)
         upward = (place[:, 2:] / 3).tanh(), 2 * direction[:, 2:]
-        inputs = [2 * reprojected, 4 * detail, 4 * retreat, 2 * car, hints, seen, on_car, *upward, depth - 2.5]
+        inputs = [2 * reprojected, 4 * detail, 4 * retreat, 2 * car, hints, visibility, on_car, *upward, depth - 2.5]
         fine = self.fine(torch.cat(inputs, dim=1).contiguous(memory_format=torch.channels_last))
         middle = self.middle(fine)
         fine = fine + self.up(middle + F.interpolate(self.coarse(middle), scale_factor=2))

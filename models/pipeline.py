@@ -104,7 +104,8 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
 
         Past the trained length it goes on chunk by chunk, each from the last frames of the one before.
         """
-        images, poses = np.asarray(first_frames), cameras.world_from_camera
+        images = np.asarray(first_frames)
+        poses = cameras.world_from_camera
         parts: list[Frames] = []
         for start in range(0, max(poses.shape[1] - 1, 1), self.config["frames"] - 1):
             count = min(self.config["frames"], poses.shape[1] - start)
@@ -153,22 +154,28 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         latents = randn_tensor((*first.shape[:4], latent_frames, *first.shape[5:]), generator, first.device)
         self.scheduler.set_timesteps(sigmas=np.linspace(1, 0, steps + 1)[:-1], device=first.device)
         half_precision = self.transformer.dtype != torch.float32
-        lengths, push, before = -self.scheduler.sigmas.diff(), torch.zeros_like(latents), None
+        step_sizes = -self.scheduler.sigmas.diff()
+        guidance_delta = torch.zeros_like(latents)
+        previous_velocity = None
         for step, timestep in enumerate(self.progress_bar(self.scheduler.timesteps)):
             time = timestep[None] / 1000
             with torch.autocast(first.device.type, self.transformer.dtype) if half_precision else nullcontext():
-                direction = velocity(self.transformer, latents, time, conditions).float()
+                prompted = velocity(self.transformer, latents, time, conditions).float()
                 if unprompted is not None and step % self.config["guide_every"] == 0:
-                    push = (guidance - 1) * (direction - velocity(self.transformer, latents, time, unprompted).float())
-            slope = direction = direction + push
-            if self.config["solver"] == "multistep" and before is not None:  # Adams-Bashforth
-                slope = direction + (direction - before) * lengths[step] / (2 * lengths[step - 1])
-            latents, before = self.scheduler.step(slope, timestep, latents, return_dict=False)[0], direction
+                    plain = velocity(self.transformer, latents, time, unprompted).float()
+                    guidance_delta = (guidance - 1) * (prompted - plain)
+            guided = prompted + guidance_delta
+            slope = guided
+            if self.config["solver"] == "multistep" and previous_velocity is not None:  # Adams-Bashforth
+                slope = guided + (guided - previous_velocity) * step_sizes[step] / (2 * step_sizes[step - 1])
+            latents = self.scheduler.step(slope, timestep, latents, return_dict=False)[0]
+            previous_velocity = guided
         return cast(torch.Tensor, latents)
 
     @torch.no_grad()
     def video_of(self, draft: Draft) -> Frames:
-        latents, reprojection = draft.latents, draft.reprojection
+        latents = draft.latents
+        reprojection = draft.reprojection
         if self.painter is None or reprojection is None:
             return self.decode_video(latents[0])
         views = []
@@ -180,12 +187,15 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
 
     def painter_inputs(self, draft: Draft) -> Iterator[Float[torch.Tensor, "time layer height width"]]:
         """For each camera in turn, from frame 1 on."""
-        latents, reprojection = draft.latents, draft.reprojection
+        latents = draft.latents
+        reprojection = draft.reprojection
         assert reprojection and draft.conditions.reprojected is not None  # noqa: PT018
         coded = draft.conditions.reprojected[0, :, :, :-MASKS]
         decoded = [to_pixels(self.decode_video(each), reprojection.video.device) for each in (latents[0], coded)]
+        # In the order of `painter.LAYERS`, which saved painters depend on.
+        layers = (*decoded, reprojection.video, reprojection.masks, reprojection.guides)
         for camera in np.ndindex(*coded.shape[:2]):
-            yield torch.cat([part[camera][:, 1:] for part in (*decoded, *vars(reprojection).values())]).transpose(0, 1)
+            yield torch.cat([layer[camera][:, 1:] for layer in layers]).transpose(0, 1)
 
     def check_inputs(self, first_frames: np.ndarray, cameras: Cameras) -> None:
         if first_frames.ndim != 5 or first_frames.shape[-1] != 3 or first_frames.dtype != np.uint8:

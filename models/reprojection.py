@@ -18,7 +18,9 @@ from codrive.models.depth import FARTHEST, pixel_rays
 
 MASKS = 2
 NEAREST = 0.5
-CAR_CENTRE, CAR_HALF_SIZE = (0.0, 0.0, -0.85), (2.3, 0.95, 0.75)  # forward, left, up from the middle of the cameras
+# Forward, left, up from the middle of the cameras.
+CAR_CENTRE = (0.0, 0.0, -0.85)
+CAR_HALF_SIZE = (2.3, 0.95, 0.75)
 MASK_MARGIN = 0.35  # metres around a box in which first-frame pixels may show the vehicle
 COARSE = 2  # depth is carried over at this fraction of the size, where the points leave fewer holes
 
@@ -27,7 +29,7 @@ COARSE = 2  # depth is carried over at this fraction of the size, where the poin
 class Reprojection:
     video: Float[Tensor, "vehicle view 3 time height width"]
     masks: Float[Tensor, "vehicle view 2 time height width"]  # how well a first frame saw the pixel; is it a vehicle
-    # Where the pixel's surface is and the direction it is seen in: on a vehicle in that vehicle's frame, elsewhere
+    # Where the pixel's surface is and the direction it is visibility in: on a vehicle in that vehicle's frame, elsewhere
     # in the world's, with the road at height 0. Then the vehicle's paint, and the log of the depth.
     guides: Float[Tensor, "vehicle view guide time height width"]
 
@@ -49,7 +51,8 @@ def reproject(
     poses[..., :3, 3] -= cameras.world_from_camera[0, 0, 0, 0, :3, 3]
     poses = poses.to(first_frames)
     world_from_car = _car_poses(poses)
-    poses, intrinsics = poses.flatten(1, 2), cameras.intrinsics[0].flatten(0, 1).to(first_frames)
+    poses = poses.flatten(1, 2)
+    intrinsics = cameras.intrinsics[0].flatten(0, 1).to(first_frames)
     owner = torch.arange(vehicles, device=poses.device).repeat_interleave(views)
     image_from_world = intrinsics @ invert_rigid(poses)[..., :3, :]
     rays = pixel_rays(intrinsics, height, width)
@@ -82,12 +85,13 @@ def reproject(
         on_box = _transform(car_from_world, spots[is_car][..., None])
         guides = spots[..., :0]
         if guided:
-            places, directions = spots - on_road, F.normalize(spots - pose[:, None, :3, 3], dim=-1)
+            places = spots - on_road
+            directions = F.normalize(spots - pose[:, None, :3, 3], dim=-1)
             places[is_car] = on_box[..., 0]
             directions[is_car] = (car_from_world[:, :3, :3] @ directions[is_car][..., None])[..., 0]
             guides = torch.cat([places, directions, paints[car] * is_car[..., None], distance.log()[..., None]], dim=-1)
         spots[is_car] = _transform(world_from_car[0, car[is_car]], on_box)[..., 0]
-        colour, seen = _fetch(
+        colour, visibility = _fetch(
             sources,
             image_from_world[0],
             spots.flatten(0, 1).T,
@@ -95,9 +99,10 @@ def reproject(
             owner,
             distance.flatten(),
         )
-        frames.append(torch.cat([colour, seen[None], is_car.flatten()[None].to(colour), guides.flatten(0, 1).T]))
+        frames.append(torch.cat([colour, visibility[None], is_car.flatten()[None].to(colour), guides.flatten(0, 1).T]))
     result = rearrange(frames, "t c (n m h w) -> n m c t h w", n=vehicles, m=views, h=height)
-    result[:, :, :3, 0], result[:, :, 3, 0] = first_frames, 1
+    result[:, :, :3, 0] = first_frames
+    result[:, :, 3, 0] = 1
     return Reprojection(*result.tensor_split([3, 3 + MASKS], dim=2))
 
 
@@ -109,7 +114,8 @@ def _car_poses(world_from_camera: Float[Tensor, "time vehicle view 4 4"]) -> Flo
     """Level, at the middle of each rig, and facing where its middle camera does (appendix B.1.3)."""
     forward = F.normalize(world_from_camera[:, :, world_from_camera.shape[2] // 2, :2, 2], dim=-1)
     poses = torch.eye(4).to(forward).repeat(*forward.shape[:2], 1, 1)
-    poses[..., :2, 0], poses[..., :2, 1] = forward, torch.stack([-forward[..., 1], forward[..., 0]], dim=-1)
+    poses[..., :2, 0] = forward
+    poses[..., :2, 1] = torch.stack([-forward[..., 1], forward[..., 0]], dim=-1)
     poses[..., :3, 3] = world_from_camera[..., :3, 3].mean(dim=2) + torch.tensor(CAR_CENTRE).to(forward)
     return poses
 
@@ -123,9 +129,12 @@ def _hit_boxes(
 ) -> tuple[Float[Tensor, "camera pixel"], Tensor]:
     """The depth at which each ray enters another vehicle's box, or infinity, and which vehicle that is."""
     car_from_camera = invert_rigid(world_from_car)[:, None] @ world_from_camera
-    origin, per_metre = car_from_camera[..., :3, 3:], 1 / (car_from_camera[..., :3, :3] @ rays)
-    middle, half = -origin * per_metre, (torch.tensor(CAR_HALF_SIZE).to(rays)[:, None] + margin) * per_metre.abs()
-    enter, leave = (middle - half).amax(dim=2), (middle + half).amin(dim=2)
+    origin = car_from_camera[..., :3, 3:]
+    per_metre = 1 / (car_from_camera[..., :3, :3] @ rays)
+    middle = -origin * per_metre
+    half = (torch.tensor(CAR_HALF_SIZE).to(rays)[:, None] + margin) * per_metre.abs()
+    enter = (middle - half).amax(dim=2)
+    leave = (middle + half).amin(dim=2)
     others = torch.arange(len(world_from_car), device=owner.device)[:, None] != owner
     nearest = torch.where((enter < leave) & (enter > 0) & others[..., None], enter, torch.inf).min(dim=0)
     return nearest.values, nearest.indices
@@ -145,9 +154,11 @@ def _paints(
 def _splat_depth(
     cloud: Float[Tensor, "3 point"], image_from_world: Float[Tensor, "camera 3 4"], height: int, width: int
 ) -> Float[Tensor, "camera height width"]:
-    rows, columns = height // COARSE, width // COARSE
+    rows = height // COARSE
+    columns = width // COARSE
     x, y, z = _transform(image_from_world, cloud).unbind(dim=1)
-    row, column = (y / z * rows).floor(), (x / z * columns).floor()
+    row = (y / z * rows).floor()
+    column = (x / z * columns).floor()
     inside = (z > NEAREST) & (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
     cell = torch.where(inside, row * columns + column, rows * columns).long()
     nearness = z.new_zeros(len(z), rows * columns + 1).scatter_reduce_(1, cell, 1 / z, "amax")

@@ -42,14 +42,17 @@ def _with_memory(module: Any) -> Iterator[tuple[Any, Forward]]:
 
 def _resampling(layer: Any) -> Iterator[tuple[Any, Forward]]:
     """These layers treat their first frame apart, so later chunks get a dummy one, which the convolution skips."""
-    resample, convolve, dummies = layer.forward, _convolution(layer.conv), 0
+    resample = layer.forward
+    convolve = _convolution(layer.conv)
+    dummies = 0
 
     def led(frames: Tensor) -> Tensor:
         return torch.cat([frames[:, :, :dummies], frames], dim=2)
 
     def step(chunk: Tensor) -> Tensor:
         nonlocal dummies
-        resampled, dummies = resample(led(chunk))[:, :, dummies:], 1
+        resampled = resample(led(chunk))[:, :, dummies:]
+        dummies = 1
         return torch.as_tensor(resampled)
 
     yield layer.conv, lambda frames: led(convolve(frames[:, :, dummies:]))
@@ -73,12 +76,17 @@ def _attention(layer: Any) -> Forward:
     values: list[Tensor] = []
 
     def step(chunk: Tensor) -> Tensor:
-        normalised, seen = layer.norm(chunk), []
+        normalised = layer.norm(chunk)
+        attended = []
         parts = (rearrange(to(normalised), "b c t h w -> t b 1 (h w) c") for to in (layer.to_q, layer.to_k, layer.to_v))
         for query, key, value in zip(*parts, strict=True):
             keys.append(key)
             values.append(value)
-            seen.append(F.scaled_dot_product_attention(query.contiguous(), torch.cat(keys, 2), torch.cat(values, 2)))
-        return chunk + torch.as_tensor(layer.proj_out(rearrange(seen, "t b 1 (h w) c -> b c t h w", h=chunk.shape[3])))
+            attended.append(
+                F.scaled_dot_product_attention(query.contiguous(), torch.cat(keys, 2), torch.cat(values, 2))
+            )
+        return chunk + torch.as_tensor(
+            layer.proj_out(rearrange(attended, "t b 1 (h w) c -> b c t h w", h=chunk.shape[3]))
+        )
 
     return step

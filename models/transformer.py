@@ -134,7 +134,8 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
             self.backbone_config.attention_head_dim,
             self.device,
         )
-        vehicles, reach = cameras.intrinsics.shape[1], self.config["reach"]
+        vehicles = cameras.intrinsics.shape[1]
+        reach = self.config["reach"]
         if reach is None or vehicles == 1:
             return transforms
         scenes = zip(cameras.world_from_camera.double(), cameras.intrinsics.double(), strict=True)
@@ -167,7 +168,8 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         if isinstance(cameras, Cameras):
             vehicles, views = cameras.world_from_camera.shape[2:4]
             cameras = self.prepare_cameras(cameras)
-        patch, patch_time = self.backbone_config.patch_size, self.backbone_config.patch_size_t
+        patch = self.backbone_config.patch_size
+        patch_time = self.backbone_config.patch_size_t
         batch, _, frames, height, wide = hidden_states.shape
         grid = {"t": frames // patch_time, "h": height // patch, "n": vehicles or 1, "m": views or 1}
         if wide % (grid["n"] * grid["m"] * patch):
@@ -195,15 +197,15 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
             image_embeds,
         )
         time = self.time_embed(timestep, timestep_r=timestep_r).repeat_interleave(grid["n"], dim=0)
-        turns = self._turns(hidden_states, grid)
+        rotary = self._rotary_embedding(hidden_states, grid)
         for index, block in enumerate(self.transformer_blocks):
             plan = AttentionPlan(
                 grid["n"] if self.is_global(index) else 1, lengths, cameras, image, self.config["camera_pool"]
             )
             if self.gradient_checkpointing and torch.is_grad_enabled():
-                video, conditions = self._gradient_checkpointing_func(block, video, conditions, time, plan, turns)
+                video, conditions = self._gradient_checkpointing_func(block, video, conditions, time, plan, rotary)
             else:
-                video, conditions = block(video, conditions, time, plan, turns)
+                video, conditions = block(video, conditions, time, plan, rotary)
 
         sample = rearrange(
             self.proj_out(self.norm_out(video, time)),
@@ -217,7 +219,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
             sample = self.aids.velocity(sample, hidden_states, reprojected, timestep)
         return Transformer2DModelOutput(sample=sample) if return_dict else (sample,)
 
-    def _turns(self, latents: Tensor, grid: dict[str, int]) -> Complex[Tensor, "rig video 1 pair"]:
+    def _rotary_embedding(self, latents: Tensor, grid: dict[str, int]) -> Complex[Tensor, "rig video 1 pair"]:
         """The stock rotary embedding as complex numbers, in the order of the tokens."""
         if self.config["rope_width"] == "wide":
             cos, sin = self.rope(latents)
@@ -225,5 +227,5 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         else:
             cos, sin = self.rope(latents[..., : latents.shape[-1] // (grid["n"] * grid["m"])])
             source = "(t h w) c"
-        turns = torch.complex(cos[:, ::2], sin[:, ::2])
-        return repeat(turns, f"{source} -> (b n) (t m h w) 1 c", b=len(latents), **grid)
+        rotary = torch.complex(cos[:, ::2], sin[:, ::2])
+        return repeat(rotary, f"{source} -> (b n) (t m h w) 1 c", b=len(latents), **grid)

@@ -27,7 +27,7 @@ class Answer(NamedTuple):
     finished: bool
 
 
-class Model(Protocol):
+class CaptionModel(Protocol):
     requests: int  # that it takes at once
 
     def ask(self, images: list[np.ndarray], max_tokens: int, temperature: float, seed: int) -> Answer: ...
@@ -36,8 +36,10 @@ class Model(Protocol):
 
 
 class Captioner:
-    def __init__(self, load: Callable[[], Model], settings: Caption, clips: Path) -> None:
-        self.model, self.settings, self.clips = load(), settings, clips
+    def __init__(self, load: Callable[[], CaptionModel], settings: Caption, clips: Path) -> None:
+        self.model = load()
+        self.settings = settings
+        self.clips = clips
 
     def __call__(self, rows: list[Row], folder: Path) -> None:
         # Decoding releases the interpreter's lock, so some threads prepare frames while others wait for answers.
@@ -47,17 +49,20 @@ class Captioner:
 
     def caption(self, row: Row) -> tuple[str, str | None]:
         """The caption, or an empty one and why."""
-        clip, settings = read_clip(self.clips, row), self.settings
+        clip = read_clip(self.clips, row)
+        settings = self.settings
         moments = np.unique(((np.arange(settings.frames) + 0.5) / settings.frames * clip.meta.frames).astype(int))
         images = list(decode_video(clip.videos["a_center"], moments.tolist()))
-        max_tokens, failure = settings.max_tokens, None
+        max_tokens = settings.max_tokens
+        failure = None
         for attempt in range(ATTEMPTS):
             text, finished = self.model.ask(images, max_tokens, RETRY_TEMPERATURE * bool(attempt), attempt)
             caption = without_motion(" ".join(text.split()))
             if REFUSAL.match(text):
                 failure = "refused"
             elif not finished:
-                failure, max_tokens = "cut off", 2 * max_tokens
+                failure = "cut off"
+                max_tokens = 2 * max_tokens
             elif not re.search(r"\w", caption):
                 failure = "only about the motion" if text.strip() else "empty"
             else:

@@ -20,7 +20,8 @@ class RemoteModel:
     """A lost connection raises. The unit is then tried again by a new worker, which starts or awaits the server."""
 
     def __init__(self, settings: Caption, vllm: Vllm, logs: Path) -> None:
-        self.settings, self.requests = settings, vllm.requests
+        self.settings = settings
+        self.requests = vllm.requests
         self.server = VllmServer(vllm, settings.model, worker_slot(), logs)
         self.client = client_for(self.server.url, vllm.timeout)
 

@@ -30,7 +30,8 @@ def _opengl() -> str:
 
 
 def _disk(params: Params) -> str:
-    wanted, free = SPARE + 1e9 * sum(disk_gigabytes(params).values()), shutil.disk_usage(".").free
+    wanted = SPARE + 1e9 * sum(disk_gigabytes(params).values())
+    free = shutil.disk_usage(".").free
     figures = f"{free / 1e9:.0f} GB free; about {wanted / 1e9:.0f} GB needed, not counting your own video"
     return _require(free > wanted, f"{figures}. Free some, or move the workspace.", figures)
 

@@ -15,7 +15,8 @@ from codrive.pipeline.train.snapshot import snapshot
 
 def export_stage(stage: str, step: int | None, params: Params, out: Path) -> None:
     require_empty(out)
-    saved, finished = SavedRun(layout.STATE / f"train-{stage}"), layout.CHECKPOINTS / stage
+    saved = SavedRun(layout.STATE / f"train-{stage}")
+    finished = layout.CHECKPOINTS / stage
     under_way = saved.settings.exists() and not saved.finished.exists()  # under torchrun, an old output is still there
     layout.STATE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=layout.STATE, prefix=".") as scratch:

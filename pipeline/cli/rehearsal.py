@@ -43,9 +43,11 @@ def rehearse(params: Params) -> None:
     print(f"ok       GPU: {require_gpus(params)}")
     layout.STATE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=layout.STATE.absolute(), prefix=".rehearsal-") as name:
-        scratch, encoders = Path(name), layout.ENCODERS.absolute()
+        scratch = Path(name)
+        encoders = layout.ENCODERS.absolute()
         if params.model.pretrained:
-            source, encoders = find_backbone(params.model.pretrained).absolute(), scratch / "encoders"
+            source = find_backbone(params.model.pretrained).absolute()
+            encoders = scratch / "encoders"
             import_backbone(source, encoders, os.symlink)
             print(f"ok       parity with diffusers: {_parity(source, encoders, device_type(params.runtime)):.1e}")
         elif not encoders.exists():
@@ -77,7 +79,9 @@ def _parity(source: Path, encoders: Path, device: str) -> float:
     with loading(str(source)):
         stock = diffusers.HunyuanVideo15ImageToVideoPipeline.from_pretrained(source, dtype=dtype, use_safetensors=True)
     stock.to(device).target_size = SIDE
-    ours, image, prompt = CoDrivePipeline.from_backbone(stock), _picture(SIDE, SIDE, 0), 'A street with a "STOP" sign.'
+    ours = CoDrivePipeline.from_backbone(stock)
+    image = _picture(SIDE, SIDE, 0)
+    prompt = 'A street with a "STOP" sign.'
     for pipeline in (stock, ours):
         pipeline.set_progress_bar_config(disable=True)
     cameras = Cameras.from_pixels(np.tile(np.eye(4), (5, 1, 1, 1, 1)), np.eye(3)[None, None], 1, 1)
@@ -99,7 +103,8 @@ def _parity(source: Path, encoders: Path, device: str) -> float:
 
 
 def _write_clip(params: Params, folder: Path) -> None:
-    size, vehicles = params.clips, max(task.vehicles for stage in params.train.stages.values() for task in stage.tasks)
+    size = params.clips
+    vehicles = max(task.vehicles for stage in params.train.stages.values() for task in stage.tasks)
     shape = size.model_dump(exclude={"crf"})
     meta = Meta(
         source="rehearsal", scene="", vehicles=vehicle_names(vehicles), views=VIEWS, description="A street.", **shape
@@ -115,7 +120,8 @@ def _write_clip(params: Params, folder: Path) -> None:
 
 
 def _train(params: Params, stage: TrainingStage, so_far: list[TrainingStage], encoders: Path, scratch: Path) -> float:
-    (row,), run = read_manifest(scratch).to_pylist(), scratch / "run"
+    (row,) = read_manifest(scratch).to_pylist()
+    run = scratch / "run"
     rows = [row | {"task": task, "latents": None} for task in range(len(stage.tasks))]
     pq.write_table(pa.Table.from_pylist(rows), scratch / "selection.parquet")
     for steps in (STEPS // 2, STEPS):

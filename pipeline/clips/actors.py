@@ -37,5 +37,6 @@ def box_corners(
 ) -> Float64[np.ndarray, "*shape 8 3"]:
     forward, left, up = np.moveaxis(UNIT_CORNERS * sizes[..., None, :], -1, 0)
     x, y, z, yaw = np.moveaxis(poses[..., None, :], -1, 0)
-    cos, sin = np.cos(yaw), np.sin(yaw)
+    cos = np.cos(yaw)
+    sin = np.sin(yaw)
     return np.stack([x + cos * forward - sin * left, y + sin * forward + cos * left, z + up], axis=-1)

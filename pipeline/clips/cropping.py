@@ -39,7 +39,9 @@ class Crop:
     ) -> None:
         if first.rotation % 360 not in TURNS:
             raise BadRecording(f"its frames are turned by {first.rotation} degrees")
-        self.source, self.size, self.format = upright_size(first), size, format
+        self.source = upright_size(first)
+        self.size = size
+        self.format = format
         source = np.array(self.source)
         centre = source / 2 if intrinsics is None else intrinsics[:2, 2]
         reach = np.minimum(centre, source - centre)
@@ -61,7 +63,8 @@ class Crop:
             moved = np.array([[1, 0, -self.corner[0]], [0, 1, -self.corner[1]], [0, 0, 1]]) @ intrinsics
             self.intrinsics = np.diag([scale_x, scale_y, 1]) @ moved
             if any(distortion):
-                lens, cropped = intrinsics - HALF_PIXEL, moved - HALF_PIXEL
+                lens = intrinsics - HALF_PIXEL
+                cropped = moved - HALF_PIXEL
                 self.maps = cv2.initUndistortRectifyMap(
                     lens, np.array(distortion), np.eye(3), cropped, self.box.tolist(), cv2.CV_16SC2
                 )

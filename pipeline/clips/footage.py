@@ -103,8 +103,10 @@ class Video:
         self.path = path
         with _open(path) as container:
             stream = container.streams.video[0]
-            self.indexed, self.pixel_aspect = _is_indexed(container), float(stream.sample_aspect_ratio or 1)
-            unit, origin = float(stream.time_base or 1), stream.start_time or 0
+            self.indexed = _is_indexed(container)
+            self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
+            unit = float(stream.time_base or 1)
+            origin = stream.start_time or 0
             if self.indexed:
                 if start:
                     container.seek(origin + int(start / unit), stream=stream)
@@ -124,7 +126,8 @@ class Video:
                     stamps / float(stream.guessed_rate or 25) if None in known else (np.sort(known) - origin) * unit  # type: ignore[arg-type]
                 )
         within = ((times >= start - 1e-6) | (start == 0)) & (times < end)
-        self.stamps, self.times = stamps[within], times[within]
+        self.stamps = stamps[within]
+        self.times = times[within]
         if not len(self.times):
             raise BadRecording("it has no frames")
 
@@ -134,7 +137,8 @@ class Video:
     def read(self, indices: Sequence[int], shrink: int = 1) -> Iterator[Picture]:
         wanted = self.stamps[list(indices)].tolist()
         decoded = self._decode(wanted, shrink)
-        stamp, frame = -math.inf, None
+        stamp = -math.inf
+        frame = None
         for index, target in zip(indices, wanted, strict=True):
             while stamp < target:
                 stamp, frame = next(decoded, (math.inf, None))
@@ -144,7 +148,8 @@ class Video:
     def _decode(self, wanted: list[int], shrink: int) -> Iterator[tuple[float, av.VideoFrame | None]]:
         """Damage spoils the frames that follow it, so these are None up to the next key frame."""
         with _open(self.path) as container:
-            stream, needed = container.streams.video[0], set(wanted)
+            stream = container.streams.video[0]
+            needed = set(wanted)
             decoder = stream.codec_context
             # Only H.264 promises that no frame is predicted from one marked as not a reference.
             skipping = self.indexed and decoder.name == "h264"
@@ -154,7 +159,8 @@ class Video:
             )
             if self.indexed and (self.times[0] > 0 or wanted[0] != self.stamps[0]):
                 container.seek(wanted[0], stream=stream)
-            count, sound_from = 0, -math.inf
+            count = 0
+            sound_from = -math.inf
             for packet in container.demux(stream):
                 if skipping:
                     decoder.skip_frame = "DEFAULT" if packet.pts in needed or packet.pts is None else "NONREF"
@@ -165,7 +171,8 @@ class Video:
                 except av.FFmpegError:
                     if not self.indexed:  # frames are counted, and the count is lost
                         return
-                    frames, sound_from = [], math.inf
+                    frames = []
+                    sound_from = math.inf
                 for frame in frames:
                     stamp = frame.pts or 0 if self.indexed else count
                     yield stamp, frame if stamp >= sound_from and not frame.is_corrupt else None

@@ -39,14 +39,15 @@ def project(
     points: Float[np.ndarray, "*shape 3"], intrinsics: np.ndarray, world_from_camera: np.ndarray
 ) -> tuple[Float[np.ndarray, "*shape 2"], Float[np.ndarray, "*shape"]]:
     """Pixels, which mean nothing behind the camera, and depths."""
-    seen = (points - world_from_camera[:3, 3]) @ (world_from_camera[:3, :3] @ intrinsics.T)
-    return seen[..., :2] / np.maximum(seen[..., 2:], 1e-6), seen[..., 2]
+    projected = (points - world_from_camera[:3, 3]) @ (world_from_camera[:3, :3] @ intrinsics.T)
+    return projected[..., :2] / np.maximum(projected[..., 2:], 1e-6), projected[..., 2]
 
 
 def in_image(
     pixels: np.ndarray, depth: np.ndarray, height: int, width: int, farthest: float
 ) -> Bool[np.ndarray, "*shape"]:
-    x, y = pixels[..., 0], pixels[..., 1]
+    x = pixels[..., 0]
+    y = pixels[..., 1]
     return np.asarray((depth > 0) & (depth <= farthest) & (x >= 0) & (x < width) & (y >= 0) & (y < height))
 
 

@@ -61,7 +61,8 @@ def read_sample(file: BinaryIO, name: object, row: Row) -> dict[str, Any]:
 
 def write_indexed_shard(folder: Path, name: str, samples: Iterable[tuple[Row, Mapping[str, Any]]]) -> None:
     """Make `folder` a set with one shard, or none if there are no samples. The same samples give the same bytes."""
-    path, rows = folder / f"{name}.tar", []
+    path = folder / f"{name}.tar"
+    rows = []
     # Not through webdataset, which imports torch: seconds and half a gigabyte for each simulator worker.
     with tarfile.open(path, "w") as shard:
         for row, sample in samples:

@@ -85,12 +85,12 @@ def tree_hashes(folder: Path) -> dict[str, str]:
 
 def visible_folders(root: Path) -> Iterator[tuple[str, list[str]]]:
     """Each folder below `root` and its files, through links too, but not hidden ones such as macOS's `._` copies."""
-    seen = set()
+    visited = set()
     for folder, subfolders, names in os.walk(root, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:
+        if (real := os.path.realpath(folder)) in visited:
             subfolders.clear()
             continue
-        seen.add(real)
+        visited.add(real)
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         yield folder, [name for name in names if not name.startswith(".")]
 

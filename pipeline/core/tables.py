@@ -23,9 +23,11 @@ def read_rows(path: Path, count: int, header: tuple[str, ...] = ()) -> list[tupl
     # A comment's # is followed by a space; a spreadsheet's #N/A is not.
     lines = [re.sub(r"#+(\s.*)?$", "", line).rpartition(":") for line in text.splitlines()]
     fields = [re.findall(r"""[^\s,;"']+""", line.lower()) for _, _, line in lines]
-    start, order = 0, list(range(count))
+    start = 0
+    order = list(range(count))
     if header and (named := [number for number, line in enumerate(fields) if set(header) <= set(line)]):
-        start, count = named[0] + 1, len(fields[named[0]])
+        start = named[0] + 1
+        count = len(fields[named[0]])
         order = [fields[named[0]].index(name) for name in header]
     rows = []
     for number in (number for number in range(start, len(lines)) if fields[number]):

@@ -39,10 +39,13 @@ class Perturber:
     def __call__(self, row: Row, folder: Path) -> None:
         clip = read_clip(self.scorer.clips, row)
         assert clip.calibration is not None
-        frames, results = clip.frames(), []
+        frames = clip.frames()
+        results = []
         percepts = self.scorer.perceive(clip, frames)
         for per_pixel, noise in product((False, True), DEPTH_NOISES):
-            random, scores, noisy = random_stream("noise", clip.id), CaseScores(), {}
+            random = random_stream("noise", clip.id)
+            scores = CaseScores()
+            noisy = {}
             for camera, percept in percepts.items():
                 shape = percept.depth.shape if per_pixel else (len(percept.depth), 1, 1)
                 depth = percept.depth * (1 + noise * random.standard_normal(shape, np.float32))

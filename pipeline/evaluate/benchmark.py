@@ -40,7 +40,8 @@ def make_perceiver(params: Params) -> Perceiver:
 
 def evaluate(clips: Path, generated: Sequence[Method], params: Params, out: Path, store: Path, code: str) -> Table:
     """Write `cases.parquet`, `drawings.json` and `summary.json` into `out`, and return the main table."""
-    rows, settings = posed_rows(clips), params.evaluate
+    rows = posed_rows(clips)
+    settings = params.evaluate
     cases = {row["id"]: _describe(clips, row) for row in rows}
     if "exact" in (settings.depth.kind, settings.detector.kind) and generated:
         raise UserError("exact depth and boxes belong to the recording, and say nothing about a generated video.")
@@ -57,10 +58,12 @@ def evaluate(clips: Path, generated: Sequence[Method], params: Params, out: Path
     pool = model_pool(params.runtime) if perceiver.device == "cuda" else WorkerPool(params.runtime.workers)
     folders = run_units("Scoring cases", jobs, scorer, store, key, pool)
 
-    records, drawings = [], {}
+    records = []
+    drawings = {}
     counts: dict[str, Counter[str]] = {}
     for name, job in jobs.items():
-        scores, case = json.loads((folders[name] / "scores.json").read_text()), cases[job.row["id"]]
+        scores = json.loads((folders[name] / "scores.json").read_text())
+        case = cases[job.row["id"]]
         labels = {key: case[key] for key in ("case", "scene", "split", "interaction", "weather")}
         observed = {metric: scores["observations"].get(metric, []) for metric in (*METRICS, "blurred_psnr")}
         records.append(labels | {"method": job.method} | observed | {"le_at": scores["le_at"]})

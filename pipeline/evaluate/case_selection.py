@@ -15,7 +15,8 @@ def shared_view(clip: Clip, frames: int) -> float:
     """The share of what either of the first two vehicles sees nearby that the other sees too, at their best moment."""
     assert clip.calibration is not None
     intrinsics = clip.calibration.intrinsics
-    height, width = clip.meta.height, clip.meta.width
+    height = clip.meta.height
+    width = clip.meta.width
     # Equal areas of a fan through the middle of each image.
     eighths = (np.arange(8) + 0.5) / 8
     columns, depth = (axis.ravel() for axis in np.meshgrid(eighths, np.sqrt(eighths)))

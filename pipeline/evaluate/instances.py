@@ -46,13 +46,17 @@ def expected(
     height: int,
     width: int,
 ) -> Expected:
-    centres, axes = target_rig[:, :, :3, 3].mean(axis=1), target_rig[:, target_rig.shape[1] // 2, :3, 2]
-    boxes, depths, gates = [], [], []
+    centres = target_rig[:, :, :3, 3].mean(axis=1)
+    axes = target_rig[:, target_rig.shape[1] // 2, :3, 2]
+    boxes = []
+    depths = []
+    gates = []
     for centre, axis, camera in zip(centres, axes, observer, strict=True):
         cos, sin = axis[:2] / np.hypot(*axis[:2])
         corners = centre + (CORNERS * PROTOCOL.car_size) @ np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
         pixels, corner_depths = project(corners, intrinsics, camera)
-        box, depth = np.concatenate([pixels.min(axis=0), pixels.max(axis=0)]), corner_depths.mean()
+        box = np.concatenate([pixels.min(axis=0), pixels.max(axis=0)])
+        depth = corner_depths.mean()
         clipped = np.clip(box, 0, [width, height] * 2)
         applies = [
             depth <= 0,
@@ -80,7 +84,8 @@ def soft_hit(target: Expected, video: Sequence[Detections]) -> float:
     """Equations 33-38, for a view in which the target is expected."""
     tracks = defaultdict(list)
     for time in target.window:
-        box, found = target.boxes[time], video[time]
+        box = target.boxes[time]
+        found = video[time]
         deviations = np.linalg.norm(middle(found.boxes) - middle(box), axis=1) / np.linalg.norm(box[2:] - box[:2])
         agreements = decay(np.abs(found.depths / target.depths[time] - 1), *PROTOCOL.depth_kernel)
         for track, deviation, agreement in zip(found.tracks, deviations, agreements, strict=True):

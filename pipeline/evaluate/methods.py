@@ -20,7 +20,9 @@ from codrive.pipeline.core.files import file_hash
 from codrive.pipeline.evaluate.psnr import RigVideos, frozen
 
 MOST_STRETCH = 1.15  # generators round sizes to their own grids; beyond this a video was cropped or padded
-RECORDED, EXACT, FROZEN = "recorded", "exact", "frozen"
+RECORDED = "recorded"
+EXACT = "exact"
+FROZEN = "frozen"
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,11 @@ class Method:
 
     @staticmethod
     def _read(path: Path, case: Clip) -> list[np.ndarray]:
-        meta, frames = case.meta, []
+        meta = case.meta
+        frames = []
         try:
-            video, ticks = Video(path), np.arange(meta.frames) / RATE
+            video = Video(path)
+            ticks = np.arange(meta.frames) / RATE
             times = video.times - video.times[0]
             last_interval = min(np.diff(times, prepend=0)[-1], 1 / RATE)
             if times[-1] + last_interval / 2 < ticks[-1] - 1e-6:

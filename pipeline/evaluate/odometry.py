@@ -12,7 +12,8 @@ from codrive.pipeline.evaluate.protocol import PROTOCOL
 from codrive.pipeline.evaluate.trajectories import Path2D
 
 type CameraStep = Float[np.ndarray, "4 4"] | None  # later-camera-from-earlier-camera, or a failure
-FEWEST_POINTS, LONGEST_STEP = 6, 50.0
+FEWEST_POINTS = 6
+LONGEST_STEP = 50.0
 
 
 def depth_steps(
@@ -38,7 +39,8 @@ def _solve(points: np.ndarray, pixels: np.ndarray, intrinsics: np.ndarray, toler
         if not found or len(inliers) < FEWEST_POINTS:
             return None
         kept = inliers.ravel().astype(int)
-        points, pixels = points[kept], pixels[kept]
+        points = points[kept]
+        pixels = pixels[kept]
         _, turn, shift = cv2.solvePnP(points, pixels, intrinsics, None, turn, shift, True)
         # A facade's next window is often within DrivingGen's 8 pixels, so the worst fits are dropped once more.
         errors = np.linalg.norm(
@@ -60,7 +62,10 @@ def chained(steps: Iterable[CameraStep]) -> tuple[Path2D, int]:
 
     A failed step repeats the last good one's translation without turning. DrivingGen turns it at random.
     """
-    pose, guess, failures, places = np.eye(4), np.eye(4), 0, [np.zeros(3)]
+    pose = np.eye(4)
+    guess = np.eye(4)
+    failures = 0
+    places = [np.zeros(3)]
     for step in steps:
         failures += step is None
         pose = pose @ np.linalg.inv(guess if step is None else step)

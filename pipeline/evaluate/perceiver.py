@@ -45,7 +45,8 @@ class Perceiver:
     def __call__(self, video: RgbVideo, clip: Clip, vehicle: int, view: int, exact: bool = False) -> Percept:
         """Of `clip`, only the intrinsics are used, unless the evaluator is the simulator's truth."""
         assert clip.calibration is not None
-        intrinsics, own = clip.calibration.intrinsics[vehicle, view], None
+        intrinsics = clip.calibration.intrinsics[vehicle, view]
+        own = None
         kinds = ("exact", "exact") if exact else (self.settings.depth.kind, self.settings.detector.kind)
         known = {}
         if "small" in kinds:

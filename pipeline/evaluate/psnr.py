@@ -29,7 +29,8 @@ def best_blur_psnr(recorded: RigVideos) -> float:
     """The first frames repeated, under the Gaussian blur that suits this very case best."""
     errors = np.zeros(len(BLURS))
     for view in np.ndindex(recorded.shape[:2]):
-        first, later = recorded[view][0].astype(np.float32), recorded[view][1:].astype(np.float32)
+        first = recorded[view][0].astype(np.float32)
+        later = recorded[view][1:].astype(np.float32)
         # A still image's error is the later frames' variance plus its own distance from their mean.
         mean = later.mean(axis=0)
         blurred = (cv2.GaussianBlur(first, (0, 0), blur * first.shape[1]) for blur in BLURS)

@@ -13,7 +13,9 @@ from codrive.pipeline.evaluate.odometry import CameraStep
 
 LENGTHS = np.arange(0, 5, 0.025)  # metres a frame
 STEADINESS = 0.6  # correlation given up for a change in speed of one metre a frame
-LANE_HALF_WIDTH, ROAD_AHEAD = 2.5, 10.0  # the patch of road, which begins at the image's lower edge
+# The patch of road, which begins at the image's lower edge.
+LANE_HALF_WIDTH = 2.5
+ROAD_AHEAD = 10.0
 STILL = 0.15  # pixels
 MOST_PIXELS = 6000
 
@@ -101,14 +103,16 @@ def _correlations(
     there = (project(moved.astype(np.float32), intrinsics, np.eye(4))[0] - 0.5).astype(np.float32)
     found = cv2.remap(far, there[..., 0], there[..., 1], cv2.INTER_LINEAR)
     patch = near[pixels[:, 1].astype(int), pixels[:, 0].astype(int)]
-    found, patch = found - found.mean(axis=1, keepdims=True), patch - patch.mean()
+    found = found - found.mean(axis=1, keepdims=True)
+    patch = patch - patch.mean()
     return np.asarray(found @ patch / (np.linalg.norm(found, axis=1) * np.linalg.norm(patch) + 1e-6))
 
 
 def _steadiest(fits: Float[np.ndarray, "step length"]) -> Float[np.ndarray, " step"]:
     """The lengths with the best total fit, less a price for each change in speed (Viterbi)."""
     price = STEADINESS * np.abs(LENGTHS[:, None] - LENGTHS)
-    total, origins = np.zeros(len(LENGTHS)), []
+    total = np.zeros(len(LENGTHS))
+    origins = []
     for fit in fits:
         origins.append((total - price).argmax(axis=1))
         total = (total - price).max(axis=1) + fit

@@ -22,7 +22,7 @@ def _grid(height: int, width: int, stride: int) -> Cloud:
 
 
 @dataclass(frozen=True)
-class View:
+class LiftedView:
     """One camera at one time."""
 
     depth: Float[np.ndarray, "height width"]
@@ -51,9 +51,10 @@ class View:
         matrix = self.intrinsics @ self.world_from_camera[:3, :3].T
         return np.column_stack([matrix, matrix @ (origin - self.world_from_camera[:3, 3])]).astype(np.float32)
 
-    def depth_error(self, seen: Cloud) -> float | None:
+    def depth_error(self, projected: Cloud) -> float | None:
         """Equation 30, for another view's points that fall within this one."""
-        pixels, predicted = seen[:2] / seen[2], seen[2]
+        pixels = projected[:2] / projected[2]
+        predicted = projected[2]
         columns, rows = pixels.astype(np.intp)
         static = self.static.take(rows * self.static.shape[1] + columns, mode="clip")
         if (count := np.count_nonzero(static)) < self.fewest_points:
@@ -63,26 +64,29 @@ class View:
         return float(np.abs(1 - found.ravel()[: len(static)] / predicted) @ static) / count
 
 
-def scene_errors(a: Sequence[View], b: Sequence[View], turn: int = 0) -> tuple[float | None, list[float]]:
+def scene_errors(a: Sequence[LiftedView], b: Sequence[LiftedView], turn: int = 0) -> tuple[float | None, list[float]]:
     """One frame's CD, if enough is co-visible, and the RE of each pair of views that overlap, in both directions.
 
     A large cloud's distances are taken at every nth point, starting from one that moves on with each `turn`.
     """
     origin = a[0].world_from_camera[:3, 3]  # float32 is enough near it, and not at a map's coordinates
-    errors, covisible = [], []
+    errors = []
+    covisible = []
     for own, others in ((a, b), (b, a)):
-        projections, parts = [source.projection(origin) for source in others], []
+        projections = [source.projection(origin) for source in others]
+        parts = []
         for target in own:
             points, static, near = target.cloud(origin)
             observed = np.zeros(len(static), bool)
             for source, projection in zip(others, projections, strict=True):
-                seen = projection[:, :3] @ points
-                seen += projection[:, 3:]
-                (x, y, z), (height, width) = seen, source.depth.shape
+                projected = projection[:, :3] @ points
+                projected += projection[:, 3:]
+                x, y, z = projected
+                height, width = source.depth.shape
                 inside = (z <= PROTOCOL.farthest) & (x >= 0) & (x < width * z) & (y >= 0) & (y < height * z)
                 observed |= inside  # equation 25
                 if np.count_nonzero(valid := inside & near) >= target.fewest_points:
-                    errors.append(source.depth_error(seen.compress(valid, axis=1)))
+                    errors.append(source.depth_error(projected.compress(valid, axis=1)))
             parts.append(points.compress(observed & static, axis=1))
         covisible.append(np.ascontiguousarray(np.concatenate(parts, axis=1).T))
     chamfer = None

@@ -67,7 +67,8 @@ def score_control(
 
 def score_scene(scores: CaseScores, calibration: Calibration, percepts: dict[CameraIndex, Percept]) -> None:
     static = {camera: static_pixels(percept.boxes, *percept.depth.shape[1:]) for camera, percept in percepts.items()}
-    chamfers, errors = [], []
+    chamfers = []
+    errors = []
     for time, poses in enumerate(calibration.world_from_camera):
         rigs: list[list[View]] = [[] for _ in poses]
         for camera, percept in percepts.items():
@@ -95,14 +96,13 @@ def score_instances(
     poses = calibration.world_from_camera
     moved = poses.copy()
     moved[..., :3, 3] += sideways * poses[:, :, poses.shape[2] // 2, None, :3, 0]
-    hits, errors = scores.observations.setdefault("hit", []), scores.observations.setdefault("le", [])
+    hits = scores.observations.setdefault("hit", [])
+    errors = scores.observations.setdefault("le", [])
     for observer, other in permutations(range(len(frames)), 2):
         for view, video in enumerate(frames[observer]):
-            cameras, intrinsics, percept = (
-                poses[:, observer, view],
-                calibration.intrinsics[observer, view],
-                percepts[observer, view],
-            )
+            cameras = poses[:, observer, view]
+            intrinsics = calibration.intrinsics[observer, view]
+            percept = percepts[observer, view]
             target = instances.expected(moved[:, other], cameras, intrinsics, *video.shape[1:3])
             scores.counts.update(target.gates)
             if not target.window:
@@ -163,7 +163,9 @@ class Scorer:
 
     def score(self, clip: Clip, frames: RigVideos, exact: bool = False) -> CaseScores:
         assert clip.calibration is not None
-        scores, percepts, settings = CaseScores(), self.perceive(clip, frames, exact), self.perceiver.settings
+        scores = CaseScores()
+        percepts = self.perceive(clip, frames, exact)
+        settings = self.perceiver.settings
         score_control(scores, frames, clip.calibration, percepts, settings)
         if len(frames) > 1:
             score_scene(scores, clip.calibration, percepts)

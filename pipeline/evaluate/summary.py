@@ -24,7 +24,8 @@ def resampled(observations: Sequence[Sequence[float]], weights: np.ndarray, medi
     values = np.concatenate([np.zeros(0), *observations])
     cases = np.repeat(np.arange(len(observations)), [len(case) for case in observations])
     order = np.argsort(values, kind="stable")
-    values, cases = values[order], cases[order]
+    values = values[order]
+    cases = cases[order]
     results = np.full(len(weights), np.nan)
     for index, drawn in enumerate(weights if len(values) else []):
         if len(pooled := np.repeat(values, drawn[cases])):

@@ -16,7 +16,8 @@ type Boxes = Float[np.ndarray, "found xyxy_score_vehicle"]  # the last column is
 
 
 def _region(box: np.ndarray) -> tuple[slice, slice]:
-    left, top = max(0, int(box[0])), max(0, int(box[1]))
+    left = max(0, int(box[0]))
+    top = max(0, int(box[1]))
     return slice(top, max(top + 1, math.ceil(box[3]))), slice(left, max(left + 1, math.ceil(box[2])))
 
 

@@ -32,7 +32,8 @@ def dtw(recovered: Path2D, commanded: Path2D) -> float:
     costs = cdist(recovered, commanded)
     after = costs.cumsum(axis=1)
     totals = np.concatenate([[np.inf], after[0]])
-    row, diagonal = totals[1:], totals[:-1]
+    row = totals[1:]
+    diagonal = totals[:-1]
     for along, before in zip(after[1:], (after - costs)[1:], strict=True):
         np.add(along, np.minimum.accumulate(np.minimum(row, diagonal) - before), out=row)
     return float(row[-1])

@@ -16,7 +16,8 @@ from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.core.progress import Progress
 from codrive.pipeline.model_io.latents import clip_cameras
 
-BATCH, LEARNING_RATE = 8, 1e-2
+BATCH = 8
+LEARNING_RATE = 1e-2
 HEIGHT = 48  # at most; the network's field of view is sized for it
 
 
@@ -29,7 +30,10 @@ class Examples:
 
 
 def examples_of(clips: Sequence[Clip]) -> Examples:
-    images, depths, boxes, intrinsics = [], [], [], []
+    images = []
+    depths = []
+    boxes = []
+    intrinsics = []
     for clip in clips:
         if (truth := clip.truth) is None:
             continue
@@ -63,7 +67,8 @@ def fit_network(examples: Examples, channels: int, steps: int, detects: bool, de
             chosen = torch.randint(len(examples.images), (BATCH,))
             images, depth, boxes, intrinsics = (values[chosen].to(device) for values in vars(examples).values())
             if step % 2:  # the principal point is central, so the rays stay right in a mirror
-                images, depth = images.flip(-1), depth.flip(-1)
+                images = images.flip(-1)
+                depth = depth.flip(-1)
                 boxes[..., [0, 2]] = width - boxes[..., [2, 0]]
             maps = network.features(images, intrinsics)
             error = (metres(maps[:, 0]) / depth).log().abs()

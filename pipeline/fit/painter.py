@@ -16,7 +16,8 @@ from codrive.pipeline.fit.painter_examples import Example
 from codrive.pipeline.model_io.loading import loading
 from codrive.pipeline.train.muon import Muon
 
-BATCH, LEARNING_RATE = 8, 3e-3
+BATCH = 8
+LEARNING_RATE = 3e-3
 CAR_WEIGHT = 4  # vehicles cover a hundredth of the pixels
 WEIGHTS = "model.safetensors"
 
@@ -28,7 +29,8 @@ class PaintingLoss(nn.Module):
         super().__init__()
         self.levels = nn.ModuleList()
         if perceptual:
-            net, folder = resnet18(), Path(perceptual).expanduser()
+            net = resnet18()
+            folder = Path(perceptual).expanduser()
             with loading(perceptual):
                 net.load_state_dict(
                     load_file(folder / WEIGHTS if folder.is_dir() else hf_hub_download(perceptual, WEIGHTS))
@@ -46,7 +48,8 @@ class PaintingLoss(nn.Module):
         # ImageNet's colours have about this spread.
         ours, theirs = ((2.2 * images).contiguous(memory_format=torch.channels_last) for images in (painted, recorded))
         for level in self.levels:
-            ours, theirs = level(ours), level(theirs)
+            ours = level(ours)
+            theirs = level(theirs)
             loss = loss + 0.15 * (ours - theirs).abs().mean() / theirs.abs().mean()
         return loss
 
@@ -69,7 +72,8 @@ def fit_painter(painter: Painter, examples: list[Example], loss_of: PaintingLoss
     with Progress("Fitting the painter", steps) as progress:
         for step, chosen in enumerate(draws):
             batch = torch.stack([examples[index] for index in chosen]).to(painter.device, torch.float32)
-            recorded, layers = batch[:, :3], batch[:, 3:]
+            recorded = batch[:, :3]
+            layers = batch[:, 3:]
             loss = loss_of(painter(layers), recorded, layers[:, ON_CAR, None])
             loss.backward()
             nn.utils.clip_grad_norm_(painter.parameters(), 1.0)

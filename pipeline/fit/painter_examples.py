@@ -31,7 +31,8 @@ def sampled_examples(pipeline: CoDrivePipeline, selection: Path, count: int, see
     )
     if not clips:
         raise UserError("the painter is fitted on the posed clips of train.stage5's tasks, and there are none.")
-    random, examples = random_stream(seed, "painter"), []
+    random = random_stream(seed, "painter")
+    examples = []
     rows = clips.take(random.permutation(len(clips))[:count]).to_pylist()
     with Progress("Sampling for the painter", len(rows)) as progress:
         for row in rows:

@@ -15,7 +15,7 @@ FASTEST = 70.0  # m/s
 LARGEST_JERK = 1.0  # metres off the line between a pose's neighbours
 LARGEST_TURN = 20.0  # degrees from frame to frame
 DARKEST = 26  # luma, where black is 16
-Poses = Float64[np.ndarray, "time 4 4"]
+CameraPoses = Float64[np.ndarray, "time 4 4"]
 Thumbnails = Float[np.ndarray, "time row column"]
 # These say that the data is damaged, and count toward max_bad_share. The others are part of any real footage.
 FAULTS = {"unreadable", "pose jump", "wrong direction"}
@@ -27,11 +27,11 @@ class Rejected(BadRecording):
         self.reason = reason
 
 
-def steps_of(poses: Poses) -> Float64[np.ndarray, "step 3"]:
+def steps_of(poses: CameraPoses) -> Float64[np.ndarray, "step 3"]:
     return np.diff(poses[:, :3, 3], axis=0)
 
 
-def check_motion(poses: Poses, times: np.ndarray) -> None:
+def check_motion(poses: CameraPoses, times: np.ndarray) -> None:
     if not np.isfinite(poses).all():
         raise Rejected("pose jump", "a pose is not finite")
     intervals = np.maximum(np.diff(times), 1e-3)[:, None]
@@ -50,7 +50,8 @@ def check_direction(rig: Float64[np.ndarray, "time view 4 4"], greys: Sequence[n
     """`greys` are the middle camera's pictures."""
     poses = rig[:, rig.shape[1] // 2]
     steps = steps_of(poses)
-    ahead, travelled = (steps * poses[1:, :3, 2]).sum(axis=1), np.linalg.norm(steps, axis=1).sum()
+    ahead = (steps * poses[1:, :3, 2]).sum(axis=1)
+    travelled = np.linalg.norm(steps, axis=1).sum()
     if poses[:, 2, 1].mean() > -0.7:
         raise Rejected("wrong direction", "the camera is not upright. Its y must point down, and the world's z up")
     rightward = rig[0, :, :3, 2] @ poses[0, :3, 0]
@@ -82,7 +83,7 @@ def thumbnails(greys: Sequence[np.ndarray]) -> Thumbnails:
     return np.array([cv2.resize(grey, (40, 24), interpolation=cv2.INTER_AREA) for grey in greys], np.float32)
 
 
-def check_pictures(greys: Sequence[np.ndarray], small: Thumbnails, poses: Poses | None) -> None:
+def check_pictures(greys: Sequence[np.ndarray], small: Thumbnails, poses: CameraPoses | None) -> None:
     if min(grey.max() for grey in greys) < DARKEST:
         raise Rejected("black", "a frame is black")
     stuck = np.abs(np.diff(small, axis=0)).mean(axis=(1, 2)) < 0.02
@@ -110,7 +111,7 @@ def check_continuity(small: Thumbnails) -> None:
             raise Rejected("scene cut", "the picture changes all at once")
 
 
-def is_still(small: Thumbnails, poses: Poses | None) -> bool:
+def is_still(small: Thumbnails, poses: CameraPoses | None) -> bool:
     if len(small) < 2:
         return False
     if poses is not None:

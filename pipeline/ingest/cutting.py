@@ -14,12 +14,12 @@ from codrive.pipeline.clips.video import RATE, Planes, encode_planes, luma
 from codrive.pipeline.core.errors import BadRecording
 from codrive.pipeline.ingest import checks
 from codrive.pipeline.ingest.checks import Rejected
-from codrive.pipeline.ingest.scenes import Camera, Scene
+from codrive.pipeline.ingest.scenes import Camera, RecordedScene
 from codrive.pipeline.ingest.timing import Picks, unbroken_runs, windows
 from codrive.pipeline.params.data import ClipSize
 
 
-class Reel:
+class FrameReader:
     """One camera's frames at the clips' size. Each is decoded once, however many clips it is in."""
 
     def __init__(self, camera: Camera, wanted: list[int], size: ClipSize) -> None:
@@ -54,12 +54,13 @@ class Reel:
 
 
 def cut_clips(
-    source: str, scene: Scene, size: ClipSize, fewest: int, stride: int, findings: Findings
+    source: str, scene: RecordedScene, size: ClipSize, fewest: int, stride: int, findings: Findings
 ) -> Iterator[Clip]:
     """What is kept and what is left out is noted in `findings`."""
     rigs = scene.open()
     views = tuple(view for view in VIEWS if view in rigs[0])
-    cameras, lead = [rig[view] for rig in rigs for view in views], len(views) // 2
+    cameras = [rig[view] for rig in rigs for view in views]
+    lead = len(views) // 2
     clock = cameras[lead].times - cameras[lead].times[0]
     runs = unbroken_runs([camera.times for camera in cameras], lead)
     findings.gaps = max(len(runs) - 1, 0)
@@ -76,7 +77,7 @@ def cut_clips(
             f"and a clip needs {min(fewest, size.frames)}. It has {len(clock)} frames in {clock[-1]:.1f} s",
         )
     wanted = np.unique(np.concatenate(planned), axis=0).T.tolist()
-    reels = [Reel(camera, indices, size) for camera, indices in zip(cameras, wanted, strict=True)]
+    readers = [FrameReader(camera, indices, size) for camera, indices in zip(cameras, wanted, strict=True)]
     meta = Meta(
         source=source,
         scene=scene.name,
@@ -91,7 +92,7 @@ def cut_clips(
     covered = -1
     for picks in planned:
         try:
-            clip = _clip(f"{scene.id(source)}-{picks[0, lead]:06d}", meta, picks, cameras, reels, size.crf)
+            clip = _clip(f"{scene.id(source)}-{picks[0, lead]:06d}", meta, picks, cameras, readers, size.crf)
         except Rejected as rejection:
             cause = f"{rejection} (in the clip from frame {picks[0, lead]})"
             findings.rejected.append(Rejection(reason=rejection.reason, cause=cause))
@@ -101,14 +102,17 @@ def cut_clips(
         yield clip
 
 
-def _clip(id: str, meta: Meta, picks: Picks, cameras: Sequence[Camera], reels: Sequence[Reel], crf: int) -> Clip:
-    rig, columns = (len(meta.vehicles), len(meta.views)), picks.T.tolist()
+def _clip(
+    id: str, meta: Meta, picks: Picks, cameras: Sequence[Camera], readers: Sequence[FrameReader], crf: int
+) -> Clip:
+    rig = (len(meta.vehicles), len(meta.views))
+    columns = picks.T.tolist()
     times = [camera.times[own] for camera, own in zip(cameras, columns, strict=True)]
     tracks = [
         None if camera.world_from_camera is None else camera.world_from_camera[own]
         for camera, own in zip(cameras, columns, strict=True)
     ]
-    videos = [reel.take(own) for reel, own in zip(reels, columns, strict=True)]
+    videos = [reader.take(own) for reader, own in zip(readers, columns, strict=True)]
     greys = [[luma(frame) for frame in video] for video in videos]
     middles = range(rig[1] // 2, len(cameras), rig[1])
     calibration = None
@@ -118,7 +122,7 @@ def _clip(id: str, meta: Meta, picks: Picks, cameras: Sequence[Camera], reels: S
             checks.check_motion(track, own_times)
         for vehicle, middle in enumerate(middles):
             checks.check_direction(poses[:, vehicle], greys[middle])
-        calibration = Calibration(poses, np.reshape([reel.crop.intrinsics for reel in reels], (*rig, 3, 3)))
+        calibration = Calibration(poses, np.reshape([reader.crop.intrinsics for reader in readers], (*rig, 3, 3)))
     small = [checks.thumbnails(video) for video in greys]
     for evidence in zip(greys, small, tracks, strict=True):
         checks.check_pictures(*evidence)

@@ -42,15 +42,17 @@ class Camera:
             raise BadRecording("its intrinsics are not a camera's")
 
 
-Rig = Mapping[str, Camera]  # by view: left, center and right, or center alone
+CamerasByView = Mapping[str, Camera]  # by view: left, center and right, or center alone
 
 
-class Scene(BaseModel, frozen=True):
+class RecordedScene(BaseModel, frozen=True):
     """One unit of work. It is cut again when any field but `open` changes."""
 
     name: str
     stamp: str  # changes when any of its files does
-    open: Callable[[], Sequence[Rig]] = Field(exclude=True)  # runs on a worker, and gives a rig for each vehicle
+    open: Callable[[], Sequence[CamerasByView]] = Field(
+        exclude=True
+    )  # runs on a worker, and gives a rig for each vehicle
     split: Split | None = None  # the dataset's own
     group: str | None = None  # scenes that show the same drive or place share a split
     part: int = 0  # of a long video

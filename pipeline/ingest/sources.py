@@ -19,11 +19,11 @@ from codrive.pipeline.core.seeds import digest, random_stream
 from codrive.pipeline.ingest.checks import FAULTS
 from codrive.pipeline.ingest.cutting import cut_clips
 from codrive.pipeline.ingest.readers import covla, logs, nuscenes, opendv, openmars, pandaset, video, waymo
-from codrive.pipeline.ingest.scenes import Scene
+from codrive.pipeline.ingest.scenes import RecordedScene
 from codrive.pipeline.params.data import ClipSize, Source
 from codrive.pipeline.runner.units import WorkerPool, run_units
 
-READERS: dict[str, Callable[[Source, ClipSize], Iterable[Scene]]] = {
+READERS: dict[str, Callable[[Source, ClipSize], Iterable[RecordedScene]]] = {
     "video": video.scenes,
     "logs": logs.scenes,
     "nuscenes": nuscenes.scenes,
@@ -36,7 +36,7 @@ READERS: dict[str, Callable[[Source, ClipSize], Iterable[Scene]]] = {
 SHOWN = 5  # causes; the findings have all of them
 
 
-def find_scenes(source: Source, size: ClipSize) -> list[Scene]:
+def find_scenes(source: Source, size: ClipSize) -> list[RecordedScene]:
     """The source's scenes in the wanted splits, each with its split."""
     if not source.root.exists():
         raise UserError(f"{source.root} does not exist.")
@@ -60,7 +60,7 @@ def find_scenes(source: Source, size: ClipSize) -> list[Scene]:
 @dataclass(frozen=True)
 class Job:
     source: str
-    scene: Scene
+    scene: RecordedScene
     fewest: int
     stride: int
 
@@ -71,16 +71,15 @@ class Cutter:
 
     def __call__(self, job: Job, folder: Path) -> None:
         cv2.setNumThreads(1)  # there is a worker for each core
-        shard, findings = job.scene.id(job.source), Findings(source=job.source, scene=job.scene.name)
+        shard = job.scene.id(job.source)
+        findings = Findings(source=job.source, scene=job.scene.name)
         try:
             write_shard(folder, shard, cut_clips(job.source, job.scene, self.size, job.fewest, job.stride, findings))
         except (BadRecording, av.FFmpegError) as error:
             write_shard(folder, shard, [])
             cause = f"it cannot be decoded: {error.strerror}" if isinstance(error, av.FFmpegError) else str(error)
-            findings.kept, findings.rejected = (
-                [],
-                [Rejection(reason=getattr(error, "reason", "unreadable"), cause=cause)],
-            )
+            findings.kept = []
+            findings.rejected = [Rejection(reason=getattr(error, "reason", "unreadable"), cause=cause)]
         (folder / FINDINGS).write_bytes(findings.model_dump_json().encode() + b"\n")
 
 

@@ -18,9 +18,12 @@ def unbroken_runs(cameras: Sequence[np.ndarray], lead: int = 0) -> list[Picks]:
     times = [camera.tolist() for camera in cameras]
     intervals = np.diff(cameras[lead])
     usual = intervals[intervals <= 1.5 * np.median(intervals)].mean() if len(intervals) else 0.0
-    used, start, runs = [-1] * len(times), 0, []
+    used = [-1] * len(times)
+    start = 0
+    runs = []
     while start < len(times[lead]):
-        run, tick = [], times[lead][start]
+        run = []
+        tick = times[lead][start]
         while (leading := _nearest(times[lead], tick, used[lead])) >= 0:
             now = times[lead][leading]
             picked = [_nearest(own, now, last) for own, last in zip(times, used, strict=True)]

@@ -11,13 +11,16 @@ from codrive.pipeline.params.data import Size
 
 class Encoder:
     def __init__(self, encoders: Path, clips: Path, sizes: tuple[Size, ...], device: str) -> None:
-        self.pipeline, self.clips, self.sizes = load_pipeline(encoders, device), clips, sizes
+        self.pipeline = load_pipeline(encoders, device)
+        self.clips = clips
+        self.sizes = sizes
 
     def __call__(self, rows: list[Row], folder: Path) -> None:
         write_indexed_shard(folder, Path(rows[0]["shard"]).stem, ((row, self.encode(row)) for row in rows))
 
     def encode(self, row: Row) -> dict[str, Any]:
-        clip, whole = read_clip(self.clips, row), (range(row["vehicles"]), range(row["views"]), row["frames"])
+        clip = read_clip(self.clips, row)
+        whole = (range(row["vehicles"]), range(row["views"]), row["frames"])
         sample = {"__key__": row["id"]}
         for size in [(size.height, size.width) for size in self.sizes] or [(row["height"], row["width"])]:
             excerpt = Excerpt.of(clip, row["description"], *whole, *size)

@@ -20,14 +20,16 @@ def export_model(
         merge_adapters(denoiser, out / "transformer")
     else:
         copy_tree(denoiser, out / "transformer")
-    sampler, clips = params.sampler, params.clips
+    sampler = params.sampler
+    clips = params.clips
     defaults = sampler.model_dump(exclude={"shift"})
     size = {"frames": clips.frames, "height": clips.height, "width": clips.width}
     parts = {"transformer": ["codrive.models.transformer", "CoDriveTransformer"]}
     if painter:
         copy_tree(painter, out / "painter")
         parts["painter"] = ["codrive.models.painter", "Painter"]
-    index, scheduler = "model_index.json", "scheduler/scheduler_config.json"
+    index = "model_index.json"
+    scheduler = "scheduler/scheduler_config.json"
     _copy_changed(layout.ENCODERS / index, out / index, **parts, **defaults, **size)
     _copy_changed(layout.ENCODERS / scheduler, out / scheduler, shift=sampler.shift)
 

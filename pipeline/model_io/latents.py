@@ -48,17 +48,21 @@ class Excerpt:
         height: int,
         width: int,
     ) -> Self:
-        meta, videos, lenses = clip.meta, [], []
+        meta = clip.meta
+        videos = []
+        lenses = []
         for vehicle, view in ((vehicle, view) for vehicle in vehicles for view in views):
             video = decode_video(clip.videos[f"{meta.vehicles[vehicle]}_{meta.views[view]}"], range(frames))
             lens = clip.calibration.intrinsics[vehicle, view] if clip.calibration else None
             if (height, width) != (meta.height, meta.width):
                 pictures = [av.VideoFrame.from_ndarray(frame, format="rgb24") for frame in video]
                 crop = Crop(pictures[0], (width, height), lens)
-                video, lens = np.stack(list(map(crop, pictures))), None if lens is None else crop.intrinsics
+                video = np.stack(list(map(crop, pictures)))
+                lens = None if lens is None else crop.intrinsics
             videos.append(video)
             lenses.append(lens)
-        rig, cameras = (len(vehicles), len(views)), None
+        rig = (len(vehicles), len(views))
+        cameras = None
         if clip.calibration:
             poses = clip.calibration.world_from_camera[:frames, list(vehicles)][:, :, list(views)]
             cameras = Cameras.from_pixels(poses, np.array(lenses).reshape(*rig, 3, 3), height, width)
@@ -79,7 +83,8 @@ class EncodedClip:
     def encode(cls, excerpt: Excerpt, pipeline: CoDrivePipeline) -> Self:
         pixels = to_pixels(excerpt.frames, pipeline.vae.device)
         conditions = pipeline.conditions(pixels[:, :, :, :1], excerpt.cameras, excerpt.description)
-        (prompt,), cameras = conditions.prompts, conditions.cameras
+        (prompt,) = conditions.prompts
+        cameras = conditions.cameras
         # A language model's features can exceed the range of fp16.
         return cls(
             latents=pipeline.encode_video(pixels).half(),

@@ -71,8 +71,10 @@ def _shards(tensors: Iterable[tuple[str, Tensor]]) -> Iterator[dict[str, Tensor]
     for name, tensor in tensors:
         if shard and size + tensor.nbytes > SHARD_BYTES:
             yield shard
-            shard, size = {}, 0
-        shard[name], size = tensor.detach().cpu().contiguous(), size + tensor.nbytes
+            shard = {}
+            size = 0
+        shard[name] = tensor.detach().cpu().contiguous()
+        size = size + tensor.nbytes
     yield shard
 
 

@@ -10,8 +10,11 @@ from jaxtyping import Float64, UInt8
 from matplotlib.figure import Figure
 
 VEHICLE_COLOURS = ("#d9480f", "#1c7ed6")
-EXPECTED, DETECTED = (255, 255, 255), (60, 255, 90)
-VIEW_WIDTH, GAP = 160, 8  # pixels on the page
+EXPECTED = (255, 255, 255)
+DETECTED = (60, 255, 90)
+# Pixels on the page.
+VIEW_WIDTH = 160
+GAP = 8
 
 
 def tiled(
@@ -21,7 +24,8 @@ def tiled(
     """Frames with a row of views for each video, a gap between vehicles, and each video's boxes drawn on it."""
     vehicles, views, times, height, width, _ = videos[0].shape
     size = VIEW_WIDTH, 2 * round(VIEW_WIDTH * height / width / 2)
-    rig_width, row_height = views * size[0] + GAP, size[1] + GAP // 2
+    rig_width = views * size[0] + GAP
+    row_height = size[1] + GAP // 2
     frames = np.full((times, len(videos) * row_height - GAP // 2, vehicles * rig_width - GAP, 3), 255, np.uint8)
     for row, (video, drawn) in enumerate(zip(videos, boxes, strict=True)):
         marks = {(mark["vehicle"], mark["view"], mark["time"]): mark for mark in drawn}
@@ -33,7 +37,8 @@ def tiled(
                 for box, colour in [(mark["expected"], EXPECTED), *((box, DETECTED) for box in mark["detected"])]:
                     left, top, right, bottom = (round(edge * size[0] / width) for edge in box)
                     cv2.rectangle(tile, (left, top), (right, bottom), colour)
-            x, y = vehicle * rig_width + view * size[0], row * row_height
+            x = vehicle * rig_width + view * size[0]
+            y = row * row_height
             frames[time, y : y + size[1], x : x + size[0]] = tile
     return list(frames)
 
@@ -49,7 +54,8 @@ def plot_trajectories(
     figure = Figure(figsize=(2.4, 2.4), layout="constrained")
     axes = figure.subplots()
     for vehicle, name in enumerate(names):
-        track, colour = places[:, vehicle] - places[0, 0], VEHICLE_COLOURS[vehicle % len(VEHICLE_COLOURS)]
+        track = places[:, vehicle] - places[0, 0]
+        colour = VEHICLE_COLOURS[vehicle % len(VEHICLE_COLOURS)]
         axes.plot(track.real, track.imag, color=colour, marker="o", markevery=[0], markersize=4, alpha=0.5, linewidth=3)
         if paths:
             commanded, recovered = (

@@ -50,7 +50,8 @@ def _cases() -> list[dict[str, Any]]:
     for rows in zip(*(read_manifest(folder).slice(0, SHOWN_CASES).to_pylist() for folder in folders), strict=True):
         generated, recorded = map(read_clip, folders, rows, strict=False)
         assert recorded.calibration is not None
-        name, videos = recorded.id, [generated.frames(), recorded.frames()]
+        name = recorded.id
+        videos = [generated.frames(), recorded.frames()]
         drawn = [drawings[f"{method} {name}"] for method in ("codrive", "recorded")]
         (ASSETS / f"{name}.mp4").write_bytes(encode_video(tiled(videos, [each["boxes"] for each in drawn]), crf=18))
         plot_trajectories(

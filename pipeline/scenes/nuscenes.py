@@ -42,7 +42,8 @@ def _link(records: list[Record]) -> None:
 
 class Exporter:
     def __init__(self, out: Path, camera_height: float) -> None:
-        self.out, self.camera_height = out, camera_height
+        self.out = out
+        self.camera_height = camera_height
         self.tables: dict[str, list[Record]] = defaultdict(list)
         self.sensors = {
             view: self.add("sensor", channel=channel, modality="camera") for view, channel in CHANNELS.items()
@@ -65,12 +66,14 @@ class Exporter:
 
     def clip(self, clip: Clip) -> None:
         assert clip.calibration is not None
-        frames, cameras = clip.frames(), clip.calibration.world_from_camera
+        frames = clip.frames()
+        cameras = clip.calibration.world_from_camera
         poses = [vehicle_poses(rig) for rig in cameras.swapaxes(0, 1)]
         egos = [transform(pose[:, 3], np.zeros(1), pose[:, :3] - [0, 0, self.camera_height]) for pose in poses]
         keys = sorted({*range(0, clip.meta.frames, KEY_FRAME_EVERY), clip.meta.frames - 1})
         for vehicle, letter in enumerate(clip.meta.vehicles):
-            name, start = f"{Path(clip.id).name}-{letter}", 10**9 * (len(self.tables["scene"]) + 1)
+            name = f"{Path(clip.id).name}-{letter}"
+            start = 10**9 * (len(self.tables["scene"]) + 1)
             times = [start + time * 10**6 // RATE for time in range(clip.meta.frames)]
             scene = self.add(
                 "scene",
@@ -92,7 +95,8 @@ class Exporter:
                 )
                 images = []
                 for time, frame in enumerate(frames[vehicle, index]):
-                    folder, channel = "samples" if time in keys else "sweeps", CHANNELS[view]
+                    folder = "samples" if time in keys else "sweeps"
+                    channel = CHANNELS[view]
                     file = f"{folder}/{channel}/{name}__{channel}__{times[time]}.jpg"
                     self.write(file, frame)
                     ego = self.add(

@@ -16,9 +16,15 @@ from codrive.pipeline.scenes.spec import MOST_FRAMES
 from codrive.pipeline.simulate.lanes import arc_length, headings, resample, wrap
 from codrive.pipeline.simulate.routes import boxes_overlap
 
-Poses = Float[np.ndarray, "time xyz_yaw"]
-STEP, RADIUS, LANE, LANE_CHANGE = 0.05, 10.0, 3.5, 20.0  # metres
-TIGHTEST, GRIP, FASTEST = 3.5, 9.0, 60.0  # metres, m/s², m/s
+PathPoses = Float[np.ndarray, "time xyz_yaw"]
+# In metres:
+STEP = 0.05
+RADIUS = 10.0
+LANE = 3.5
+LANE_CHANGE = 20.0
+TIGHTEST = 3.5
+GRIP = 9.0  # m/s²
+FASTEST = 60.0  # m/s
 NUMBER = r"(\d+(?:\.\d*)?)\s*"
 METRES = NUMBER + r"(?:m|metres|meters)?"
 STRAIGHT = re.compile(rf"straight\s+{METRES}")
@@ -26,17 +32,19 @@ TURN = re.compile(rf"(left|right)\s+{NUMBER}(?:°|º|deg|degrees)?(?:\s+radius\s
 CHANGE = re.compile(r"lane\s+(left|right)")
 
 
-def from_manoeuvres(text: str, start: Float[np.ndarray, " xyz_yaw"], speed: float) -> Poses:
+def from_manoeuvres(text: str, start: Float[np.ndarray, " xyz_yaw"], speed: float) -> PathPoses:
     turning: list[np.ndarray] = []  # radians in each STEP
     for part in filter(None, (part.strip() for part in re.split(r"[,;]", text.lower()))):
         side = -1 if "right" in part else 1
         if found := STRAIGHT.fullmatch(part):
-            length, angle = float(found[1]), 0.0
+            length = float(found[1])
+            angle = 0.0
         elif found := TURN.fullmatch(part):
             angle = np.radians(float(found[2]))
             length = angle * float(found[3] or RADIUS)
         elif CHANGE.fullmatch(part):
-            length, angle = LANE_CHANGE, 0.0
+            length = LANE_CHANGE
+            angle = 0.0
         else:
             raise UserError(
                 f"'{part}' is not a manoeuvre. Write 'straight 20 m', 'left 90°', 'right 45° radius 15 m'\n"
@@ -53,7 +61,7 @@ def from_manoeuvres(text: str, start: Float[np.ndarray, " xyz_yaw"], speed: floa
     return _at_speed(start[:3] + np.vstack([np.zeros(3), np.cumsum(steps, axis=0)]), speed)
 
 
-def from_waypoints(points: Float[np.ndarray, "point 2"], start: np.ndarray | None, speed: float) -> Poses:
+def from_waypoints(points: Float[np.ndarray, "point 2"], start: np.ndarray | None, speed: float) -> PathPoses:
     """A smooth curve through the points, which leaves `start`, if there is one, along its heading."""
     line = np.column_stack([points, np.full(len(points), 0 if start is None else start[2])])
     line = line if start is None else np.vstack([start[:3], line])
@@ -67,7 +75,7 @@ def from_waypoints(points: Float[np.ndarray, "point 2"], start: np.ndarray | Non
     return _at_speed(resample(curve(np.linspace(0, along[-1], int(along[-1] / STEP) + 2)), STEP), speed)
 
 
-def from_file(path: Path) -> Poses:
+def from_file(path: Path) -> PathPoses:
     x, y, heading = np.array([values for _, values in read_rows(path, 3, ("x", "y", "heading"))]).T
     if not 2 <= len(x) <= MOST_FRAMES:
         raise UserError(f"{path} has {len(x)} poses, and a scene has 2 to {MOST_FRAMES} frames.")
@@ -81,20 +89,22 @@ def _check_length(metres: float, speed: float) -> None:
         )
 
 
-def _at_speed(line: Float[np.ndarray, "point 3"], speed: float) -> Poses:
-    along, poses = arc_length(line), np.column_stack([line, np.unwrap(headings(line))])
+def _at_speed(line: Float[np.ndarray, "point 3"], speed: float) -> PathPoses:
+    along = arc_length(line)
+    poses = np.column_stack([line, np.unwrap(headings(line))])
     wanted = np.arange(max(2, int(along[-1] / speed * RATE + 1e-6) + 1)) * speed / RATE
     return np.column_stack([np.interp(wanted, along, column) for column in poses.T])
 
 
-def lasting(poses: Poses, frames: int) -> Poses:
+def lasting(poses: PathPoses, frames: int) -> PathPoses:
     """Cut, or continued straight on at the last speed."""
     step = np.linalg.norm(poses[-1, :2] - poses[-2, :2]) * np.array([np.cos(poses[-1, 3]), np.sin(poses[-1, 3]), 0, 0])
     return np.vstack([poses, poses[-1] + np.arange(1, frames - len(poses) + 1)[:, None] * step])[:frames]
 
 
-def check_drivable(poses: Poses) -> None:
-    moves, turns = np.diff(poses[:, :2], axis=0) @ np.array([1, 1j]), np.abs(np.diff(poses[:, 3]))
+def check_drivable(poses: PathPoses) -> None:
+    moves = np.diff(poses[:, :2], axis=0) @ np.array([1, 1j])
+    turns = np.abs(np.diff(poses[:, 3]))
     speed = np.abs(moves) * RATE
     slip = np.abs(wrap(2 * (np.angle(moves) - (poses[1:, 3] + poses[:-1, 3]) / 2))) / 2  # reversing is allowed
     faults = {
@@ -109,7 +119,7 @@ def check_drivable(poses: Poses) -> None:
             raise UserError(f"the path cannot be driven at {where.argmax() / RATE:.1f} s: {fault}.")
 
 
-def check_apart(paths: dict[str, Poses], changed: set[str]) -> None:
+def check_apart(paths: dict[str, PathPoses], changed: set[str]) -> None:
     for first, second in combinations(paths, 2):
         if changed & {first, second} and (touching := boxes_overlap(paths[first], paths[second])).any():
             time = touching.argmax()

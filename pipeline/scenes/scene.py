@@ -63,7 +63,8 @@ def load_scene(file: Path | str, height: int, width: int) -> Scene:
         if spec.clip:
             rigs, prompt = _from_clip(spec, spec.clip, file.parent, (width, height))
         else:
-            rigs, prompt = _from_images(spec, file.parent, (width, height)), ""
+            rigs = _from_images(spec, file.parent, (width, height))
+            prompt = ""
         routes = {name: rig.recorded for name, rig in rigs.items() if rig.recorded is not None}
         frames = spec.frames or max(map(len, routes.values()), default=0)
         for name, vehicle in spec.vehicles.items():
@@ -103,12 +104,11 @@ def _level(poses: paths.Poses) -> np.ndarray:
 
 
 def _route(vehicle: Vehicle, recorded: paths.Poses | None, folder: Path) -> paths.Poses:
-    start, speed = None, vehicle.speed or SPEED
+    start = None
+    speed = vehicle.speed or SPEED
     if recorded is not None:
-        start, speed = (
-            recorded[0],
-            vehicle.speed or max(1, float(np.linalg.norm(recorded[1, :2] - recorded[0, :2])) * RATE),
-        )
+        start = recorded[0]
+        speed = vehicle.speed or max(1, float(np.linalg.norm(recorded[1, :2] - recorded[0, :2])) * RATE)
     elif vehicle.start:
         start = np.array([*vehicle.start[:2], 0, np.radians(vehicle.start[2])])
     if not isinstance(vehicle.path, str):
@@ -137,7 +137,8 @@ def _from_clip(spec: SceneFile, source: FromClip, folder: Path, size: tuple[int,
         raise UserError(f"{clip.id} has no vehicle {min(unknown)}.")
     if spec.rig or any(vehicle.images or vehicle.start for vehicle in spec.vehicles.values()):
         raise UserError("a clip brings its own rig, images and starts; give only paths and speeds.")
-    rigs, first = {}, clip.frames()[:, :, 0]
+    rigs = {}
+    first = clip.frames()[:, :, 0]
     for index, name in enumerate(clip.meta.vehicles):
         cameras = clip.calibration.world_from_camera[:, index]
         pictures = [av.VideoFrame.from_ndarray(image, format="rgb24") for image in first[index]]
@@ -160,7 +161,8 @@ def _from_images(spec: SceneFile, folder: Path, size: tuple[int, int]) -> dict[s
     rigs = {}
     for name, images in zip(names, given, strict=True):
         files = [folder / file.expanduser() for view in VIEWS for key, file in images.items() if key == view]
-        pictures, lenses = [read_image(file) for file in files], []
+        pictures = [read_image(file) for file in files]
+        lenses = []
         for file, picture in zip(files, pictures, strict=True):
             if rig.aspect and abs(picture.width / picture.height / rig.aspect - 1) > 0.02:
                 raise UserError(

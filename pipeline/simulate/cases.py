@@ -112,7 +112,8 @@ class Recorder:
         )
 
     def _check(self, filmed: FilmedScenario) -> None:
-        vehicles, poses = len(filmed.frames), filmed.poses
+        vehicles = len(filmed.frames)
+        poses = filmed.poses
         # CARLA's collision sensors miss vehicles that are moved by hand.
         traffic = [index for index, actor in enumerate(filmed.actors) if index >= vehicles and actor.kind != PEDESTRIAN]
         if boxes_overlap(poses[:, :vehicles, None], poses[:, None, traffic]).any():

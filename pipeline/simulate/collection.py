@@ -87,7 +87,8 @@ class ProgressLine:
     """Turns finished shards into a line of progress."""
 
     def __init__(self) -> None:
-        self.total, self.started = ShardStatistics(), time.monotonic()
+        self.total = ShardStatistics()
+        self.started = time.monotonic()
 
     def __call__(self, shard: ShardStatistics) -> str:
         self.total.add(shard)
@@ -133,7 +134,8 @@ class SimulatorShards:
 
 
 def batches(params: Params, code: str) -> Iterator[SimulatorShards]:
-    settings, carla = params.simulate, params.runtime.carla
+    settings = params.simulate
+    carla = params.runtime.carla
     key = digest(code, params.clips, settings.planning, settings.rig)
     pools = {
         "carla": WorkerPool(

@@ -31,7 +31,8 @@ def describe(scenario: Scenario, style: Style) -> str:
 
 def visible_frames(filmed: FilmedScenario, rig: Rig, filters: Filters) -> Bool[np.ndarray, "time actor"]:
     """Whether some other focal vehicle has the actor in a viewing sector. Occlusion is not modelled."""
-    vehicles, poses = len(filmed.frames), filmed.poses
+    vehicles = len(filmed.frames)
+    poses = filmed.poses
     seen = in_sight(*seen_from(poses[:, :vehicles, None], poses[:, None]), rig, filters)
     return np.asarray((seen & ~np.eye(vehicles, poses.shape[1], dtype=bool)).any(axis=1))
 
@@ -46,7 +47,9 @@ def details(
     filters: Filters,
     rejected: int,
 ) -> dict[str, Any]:
-    vehicles, poses, visible = len(filmed.frames), filmed.poses, visible_frames(filmed, rig, filters)
+    vehicles = len(filmed.frames)
+    poses = filmed.poses
+    visible = visible_frames(filmed, rig, filters)
     actors = [
         asdict(actor)
         | {"poses": poses[:, index].round(3).tolist(), "visible_frames": np.flatnonzero(visible[:, index]).tolist()}

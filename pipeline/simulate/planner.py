@@ -16,7 +16,7 @@ from codrive.pipeline.simulate.routes import boxes_overlap, sample_routes
 
 CANDIDATES = 48  # routes around one spot; every two of them are a candidate pair
 SPOTS = 800  # tried before a mode is given up
-Poses = Float[np.ndarray, "time vehicle xyz_yaw"]
+GroupPoses = Float[np.ndarray, "time vehicle xyz_yaw"]
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Planner:
                 pairs = pairs.where(pairs.modes == mode)
             yield pairs.where(pairs.valid(self.rig, self.planning.filters))
 
-    def pair(self, mode: Mode, random: np.random.Generator) -> Poses | None:
+    def pair(self, mode: Mode, random: np.random.Generator) -> GroupPoses | None:
         """The best pair of a mode at the first spot that has one."""
         for pairs in islice(self.valid_pairs(mode, random), SPOTS):
             if len(pairs.a):
@@ -61,11 +61,11 @@ class Planner:
                 return np.stack([pairs.a[best], pairs.b[best]], axis=1)
         return None
 
-    def single(self, random: np.random.Generator) -> Poses | None:
+    def single(self, random: np.random.Generator) -> GroupPoses | None:
         routes = self._routes_near(self.graph.points[random.choice(self.kerbside)], 20, CANDIDATES, random)
         return routes[0, :, None] if len(routes) else None
 
-    def group(self, mode: Mode | None, vehicles: int, random: np.random.Generator) -> Poses | None:
+    def group(self, mode: Mode | None, vehicles: int, random: np.random.Generator) -> GroupPoses | None:
         """The first two show the mode. Each further one passes the filters with some vehicle before it."""
         poses = self.pair(mode, random) if mode else self.single(random)
         while poses is not None and poses.shape[1] < vehicles:
@@ -78,7 +78,7 @@ class Planner:
             poses = np.concatenate([poses, routes[joins.argmax(), :, None]], axis=1) if joins.any() else None
         return poses
 
-    def traffic(self, focal: Poses, random: np.random.Generator) -> Poses:
+    def traffic(self, focal: GroupPoses, random: np.random.Generator) -> GroupPoses:
         """Drives that start outside the corridor around the focal paths, and touch neither those nor each other."""
         background = self.planning.background
         near = round(background.vehicles * background.near_share)

@@ -49,7 +49,8 @@ def preview(params: Params, town: Path, count: int, seed: int, out: Path) -> Non
 def _draw(graph: LaneGraph, plans: np.ndarray, modes: list[Mode]) -> Figure:
     figure = Figure(figsize=(16, 8), layout="constrained")
     halves = figure.add_gridspec(1, 2)
-    whole, parts = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
+    whole = figure.add_subfigure(halves[0])
+    parts = figure.add_subfigure(halves[1])
     shown = min(len(plans), CLOSE_UPS)
     panels = [(whole.subplots(), plans, f"{len(plans)} plans")]
     panels += [(parts.add_subplot(math.ceil(shown / 4), 4, n + 1), plans[n : n + 1], modes[n]) for n in range(shown)]
@@ -63,7 +64,9 @@ def _draw(graph: LaneGraph, plans: np.ndarray, modes: list[Mode]) -> Figure:
             axes.scatter(drawn[:, 0, vehicle, 0], drawn[:, 0, vehicle, 1], color=colour, s=10, zorder=3)
         axes.set(title=title, aspect="equal")
         if drawn is not plans:
-            low, high = drawn[..., :2].min(axis=(0, 1, 2)), drawn[..., :2].max(axis=(0, 1, 2))
-            (x, y), reach = (low + high) / 2, (high - low).max() / 2 + 8
+            low = drawn[..., :2].min(axis=(0, 1, 2))
+            high = drawn[..., :2].max(axis=(0, 1, 2))
+            x, y = (low + high) / 2
+            reach = (high - low).max() / 2 + 8
             axes.set(xlim=(x - reach, x + reach), ylim=(y - reach, y + reach), xticks=[], yticks=[])
     return figure

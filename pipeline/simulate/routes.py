@@ -50,7 +50,8 @@ def _distance_over_time(count: int, frames: int, planning: Planning, random: np.
 
 
 def _wave(x: Float[np.ndarray, "route n"], shortest: float, longest: float, random: np.random.Generator) -> np.ndarray:
-    period, phase = random.uniform(shortest, longest, (len(x), 1)), random.random((len(x), 1))
+    period = random.uniform(shortest, longest, (len(x), 1))
+    phase = random.random((len(x), 1))
     return np.asarray(np.sin(2 * np.pi * (x / period + phase)))
 
 
@@ -90,8 +91,10 @@ def seen_from(
     observer: Float[np.ndarray, "*shape xyz_yaw"], target: Float[np.ndarray, "*shape xyz_yaw"]
 ) -> tuple[Float[np.ndarray, "*shape"], Float[np.ndarray, "*shape"]]:
     """How far the target is ahead of the observer, and how far to its left."""
-    east, north = target[..., 0] - observer[..., 0], target[..., 1] - observer[..., 1]
-    cos, sin = np.cos(observer[..., 3]), np.sin(observer[..., 3])
+    east = target[..., 0] - observer[..., 0]
+    north = target[..., 1] - observer[..., 1]
+    cos = np.cos(observer[..., 3])
+    sin = np.sin(observer[..., 3])
     return cos * east + sin * north, cos * north - sin * east
 
 
@@ -101,8 +104,10 @@ def boxes_overlap(
     """Two rectangles overlap unless one of their four edge directions separates them."""
     length, width = OVERLAP_BOX
     turn = first[..., 3] - second[..., 3]
-    cos, sin = np.abs(np.cos(turn)), np.abs(np.sin(turn))
-    reach_ahead, reach_left = (length * (1 + cos) + width * sin) / 2, (width * (1 + cos) + length * sin) / 2
+    cos = np.abs(np.cos(turn))
+    sin = np.abs(np.sin(turn))
+    reach_ahead = (length * (1 + cos) + width * sin) / 2
+    reach_left = (width * (1 + cos) + length * sin) / 2
     overlap = np.abs(first[..., 2] - second[..., 2]) < 3  # else one is on a bridge
     for ahead, left in (seen_from(first, second), seen_from(second, first)):
         overlap = overlap & (np.abs(ahead) < reach_ahead) & (np.abs(left) < reach_left)

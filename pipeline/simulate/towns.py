@@ -33,7 +33,8 @@ def generate_town(name: str) -> LaneGraph:
         for start, end in (pair, pair[::-1]):
             axis = 0 if start[0] != end[0] else 1
             step = (end[0] - start[0], end[1] - start[1])
-            forward, right = np.array([*step, 0]), np.array([step[1], -step[0], 0])
+            forward = np.array([*step, 0])
+            right = np.array([step[1], -step[0], 0])
             mouths = [
                 np.array([offsets[0, node[0]], offsets[1, node[1]], 0])
                 + side * forward * (half_widths[axis, node[axis]] + CORNER)
@@ -49,7 +50,9 @@ def generate_town(name: str) -> LaneGraph:
         for into, out_of in product(arms, leaving[node]):
             _connect(lanes, into, out_of)
 
-    amplitude, wavelength, phase = random.uniform(2, 7, 2), random.uniform(38, 60, 2), random.uniform(0, 7, 2)
+    amplitude = random.uniform(2, 7, 2)
+    wavelength = random.uniform(38, 60, 2)
+    phase = random.uniform(0, 7, 2)
     for lane in lanes:
         lane.points = resample(lane.points, 1.0)
         lane.points[:, :2] += amplitude * np.sin(lane.points[:, 1::-1] / wavelength + phase)
@@ -74,11 +77,13 @@ def _street_segments(random: np.random.Generator) -> list[tuple[Node, Node]]:
 
 def _connect(lanes: list[Lane], into: Arm, out_of: Arm) -> None:
     """Add the junction lanes from one arm to another. Every lane gets a way on; there are no U-turns."""
-    (step_in, sources), (step_out, targets) = into, out_of
+    step_in, sources = into
+    step_out, targets = out_of
     if np.dot(step_in, step_out) < 0:
         return
     if step_in[0] * step_out[1] - step_in[1] * step_out[0] < 0:  # a right turn pairs lanes from the kerb inward
-        sources, targets = sources[::-1], targets[::-1]
+        sources = sources[::-1]
+        targets = targets[::-1]
     for place, source in enumerate(sources):
         target = targets[min(place, len(targets) - 1)]
         curve = _curve(

@@ -35,9 +35,11 @@ def run(context: Context) -> None:
 
 def caption_clips(rows: list[Row], clips: Path, params: Params, state: Path, code: str) -> list[Row]:
     """Only clips that this model has not yet described under this prompt are asked about."""
-    settings, names = params.caption, {row["id"]: f"{row['id']} {row['shard_hash']}" for row in rows}
+    settings = params.caption
+    names = {row["id"]: f"{row['id']} {row['shard_hash']}" for row in rows}
     key = digest(code, settings.model_copy(update={"max_failed_share": 0}))
-    cache, failures = state / f"{key}.json", {}
+    cache = state / f"{key}.json"
+    failures = {}
     known: dict[str, str] = {}
     with suppress(FileNotFoundError, ValueError):  # a damaged cache is as good as none
         known = json.loads(cache.read_text())
@@ -66,7 +68,8 @@ def caption_clips(rows: list[Row], clips: Path, params: Params, state: Path, cod
 
 def _backend(params: Params, logs: Path) -> tuple[Callable[[], Model], WorkerPool, int]:
     # Imported here: torch takes seconds to load, and often there is nothing to caption.
-    runtime, vllm = params.runtime, params.runtime.vllm
+    runtime = params.runtime
+    vllm = params.runtime.vllm
     if params.caption.backend == "local":
         from codrive.pipeline.caption.local import LocalModel
         from codrive.pipeline.runner.devices import device_type, model_pool

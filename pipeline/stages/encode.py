@@ -17,7 +17,8 @@ from codrive.pipeline.runner.units import run_units
 def run(context: Context) -> None:
     captions = {}
     if context.item == REAL:
-        clips, shards = layout.REAL_CLIPS, rows_by_shard(layout.REAL_CLIPS)
+        clips = layout.REAL_CLIPS
+        shards = rows_by_shard(layout.REAL_CLIPS)
         captions = {row["id"]: row["caption"] for row in pq.read_table(layout.CAPTIONS).to_pylist()}
     else:
         clips = layout.SIMULATED_CLIPS

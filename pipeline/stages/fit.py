@@ -32,7 +32,8 @@ def run(context: Context) -> None:
         _fit_encoders(params)
     elif params.evaluate.uses_small:
         # A network of its own: one that both conditioned and scored the model would forgive its own mistakes.
-        examples, settings = examples_of(_training_clips(params)), params.perception
+        examples = examples_of(_training_clips(params))
+        settings = params.perception
         fit_network(examples, settings.channels, settings.steps, True, device_type(params.runtime)).save_pretrained(
             layout.PERCEPTION
         )
@@ -50,7 +51,8 @@ def _training_clips(params: Params) -> list[Clip]:
 
 
 def _fit_encoders(params: Params) -> None:
-    settings, device = params.encoders, device_type(params.runtime)
+    settings = params.encoders
+    device = device_type(params.runtime)
     clips = [] if params.model.pretrained and not params.model.reprojection else _training_clips(params)
     if params.model.pretrained:
         say("Copying the backbone")

@@ -24,7 +24,9 @@ def run(context: Context) -> None:
     from codrive.pipeline.model_io.loading import load_pipeline
     from codrive.pipeline.runner.devices import device_type
 
-    settings, seed, device = params.painter, params.train.recipe.seed, device_type(params.runtime)
+    settings = params.painter
+    seed = params.train.recipe.seed
+    device = device_type(params.runtime)
     loss = PaintingLoss(settings.perceptual).to(device)
     torch.manual_seed(seed)
     painter = Painter(settings.channels).to(device)

@@ -27,7 +27,8 @@ def run(context: Context) -> None:
     benchmark_scenes = set(read_manifest(layout.BENCHMARK)["scene"].to_pylist())
     held_out = context.params.cases.real_sources
     if context.params.cases.train_on_the_rest:
-        clips, held_out = without_scenes(clips, held_out, benchmark_scenes), ()
+        clips = without_scenes(clips, held_out, benchmark_scenes)
+        held_out = ()
     so_far: list[TrainingStage] = []
     layout.SELECTIONS.mkdir(parents=True, exist_ok=True)
     for name, stage in context.params.train.stages.items():

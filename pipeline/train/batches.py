@@ -45,8 +45,12 @@ class Loader:
     def __init__(
         self, clips: pa.Table, data: str, encoders: Path, cameras: bool, recipe: Recipe, seed: int, device: torch.device
     ) -> None:
-        self.clips, self.encoders, self.cameras = clips, encoders, cameras
-        self.recipe, self.seed, self.device = recipe, seed, device
+        self.clips = clips
+        self.encoders = encoders
+        self.cameras = cameras
+        self.recipe = recipe
+        self.seed = seed
+        self.device = device
         self.storage, self.root = open_storage(data)
         self.empty_prompt = Prompt(load_file(encoders / layout.EMPTY_PROMPT.name)["text"])
 
@@ -57,8 +61,11 @@ class Loader:
 
     def read(self, step: TrainingStep, place: int) -> TrainingSample:
         """The part that needs no GPU, and may run in a thread."""
-        (row,), task, shape = self.clips.slice(step.rows[place], 1).to_pylist(), step.task, step.shape
-        random, middle = random_stream(seed := seed_of(self.seed, step.number, place)), row["views"] // 2
+        (row,) = self.clips.slice(step.rows[place], 1).to_pylist()
+        task = step.task
+        shape = step.shape
+        random = random_stream(seed := seed_of(self.seed, step.number, place))
+        middle = row["views"] // 2
         # In random order, so that the first vehicle is not always the warm-coloured one.
         vehicles = random.permutation(row["vehicles"])[: task.vehicles].tolist()
         view = int(random.integers(row["views"])) if task.views == "any" else middle
@@ -68,7 +75,8 @@ class Loader:
             cached = EncodedClip.from_bytes(member)
             if cached.images is None or view == middle:
                 return TrainingSample(cached.part(vehicles, views, shape.frames // TIME_STRIDE + 1), seed)
-        clip, chosen = Clip.from_sample(self._members(row)), range(row["views"])[views]
+        clip = Clip.from_sample(self._members(row))
+        chosen = range(row["views"])[views]
         return TrainingSample(
             Excerpt.of(clip, row["description"], vehicles, chosen, shape.frames, shape.height, shape.width), seed
         )
@@ -92,7 +100,8 @@ class Loader:
             present = getattr(clips[0], name) is not None
             return torch.stack([getattr(clip, name).to(self.device).float() for clip in clips]) if present else None
 
-        latents, cameras = stacked("latents"), None
+        latents = stacked("latents")
+        cameras = None
         if self.cameras:
             cameras = Cameras(
                 *(torch.stack([getattr(clip, name) for clip in clips]) for name in ("world_from_camera", "intrinsics"))

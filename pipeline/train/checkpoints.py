@@ -64,7 +64,9 @@ def load_tensors(checkpoint: Path, tensors: Mapping[str, Tensor], group: Any = N
 
 class Checkpoints:
     def __init__(self, folder: Path, keep: int, tensors: Mapping[str, Tensor]) -> None:
-        self.folder, self.keep, self.tensors = folder, keep, tensors
+        self.folder = folder
+        self.keep = keep
+        self.tensors = tensors
         self.leads = not dist.is_initialized() or dist.get_rank() == 0
         # A group of its own, because saving talks to the other workers while training does.
         self.group: Any = dist.new_group(backend="gloo") if dist.is_initialized() else None

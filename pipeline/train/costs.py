@@ -36,7 +36,8 @@ class Dimensions:
     @classmethod
     def of(cls, params: Params) -> Self:
         if not (name := params.model.pretrained):
-            small, encoders = params.model.backbone, params.encoders
+            small = params.model.backbone
+            encoders = params.encoders
             sizes = small.blocks, small.heads, small.heads * small.head_width, small.mlp_ratio
             return cls(*sizes, encoders.codec_patch, encoders.text_tokens)
         files = [Path(name).expanduser() / "transformer/config.json", layout.BACKBONE / "config.json"]
@@ -44,7 +45,8 @@ class Dimensions:
 
     def weights(self, lora_rank: int = 0) -> tuple[float, float]:
         """How many are trained, and how many are frozen. Each block has two streams and the camera projection."""
-        stock, camera = 2 * (10 + 2 * self.mlp_ratio) * self.width**2, self.width**2
+        stock = 2 * (10 + 2 * self.mlp_ratio) * self.width**2
+        camera = self.width**2
         adapters = 2 * (10 + 2 * self.mlp_ratio) * self.width * lora_rank
         trained, frozen = (camera + adapters, stock) if lora_rank else (camera + stock, 0)
         return self.blocks * trained, self.blocks * frozen

@@ -68,8 +68,12 @@ def _sources(task: Task, stage: TrainingStage, params: Params, stock: dict[str, 
 
 
 def estimates(params: Params) -> Iterator[Estimate]:
-    model, stock, clips = Dimensions.of(params), _stock(params), params.clips
-    recipe, training, workers = params.train.recipe, params.runtime.training, params.runtime.model_workers
+    model = Dimensions.of(params)
+    stock = _stock(params)
+    clips = params.clips
+    recipe = params.train.recipe
+    training = params.runtime.training
+    workers = params.runtime.model_workers
     share = global_share(params.model.attention, params.model.global_every)
     cached = {(size.height, size.width) for size in params.cache.sizes} or {(clips.height, clips.width)}
     for name, stage in params.train.stages.items():
@@ -103,7 +107,10 @@ def estimates(params: Params) -> Iterator[Estimate]:
 
 
 def disk_gigabytes(params: Params) -> dict[str, float]:
-    model, stock, clips, recipe = Dimensions.of(params), _stock(params), params.clips, params.train.recipe
+    model = Dimensions.of(params)
+    stock = _stock(params)
+    clips = params.clips
+    recipe = params.train.recipe
     videos = sum(count * vehicles * max(views, 1) for count, vehicles, views in stock.values())
     posed = sum(count * vehicles * views for count, vehicles, views in stock.values())
     sizes = [size.height * size.width for size in params.cache.sizes] or [clips.height * clips.width]
@@ -139,7 +146,8 @@ def print_estimates(params: Params, gigabytes: float, teraflops: float) -> None:
             f"{phase.name:9}{phase.steps:8,}{phase.batch:6}{phase.tokens:8,}{phase.clips:9,}{epochs:>8}"
             f"{phase.gigabytes:10.0f}{phase.flops / teraflops / 3.6e15:11,.0f}"
         )
-    hours, workers = sum(phase.flops for phase in phases) / teraflops / 3.6e15, params.runtime.model_workers
+    hours = sum(phase.flops for phase in phases) / teraflops / 3.6e15
+    workers = params.runtime.model_workers
     print(f"{hours:,.0f} GPU-hours, or {hours / workers / 24:.1f} days on {workers}, at {teraflops:g} TFLOP/s each")
     print("Disk in GB: " + ", ".join(f"{size:,.0f} of {name}" for name, size in disk_gigabytes(params).items()))
     require_room(params, gigabytes)

@@ -69,7 +69,8 @@ def _on_ray(job: TrainingJob, workers: int, gpus: bool) -> None:
 
     def on_each_worker() -> None:
         if not dist.is_initialized():
-            meeting, rank = dist.FileStore(str(storage / "meeting"), workers), get_context().get_world_rank()
+            meeting = dist.FileStore(str(storage / "meeting"), workers)
+            rank = get_context().get_world_rank()
             dist.init_process_group(
                 "nccl" if gpus else "gloo", store=meeting, rank=rank, world_size=workers, timeout=PATIENCE
             )

@@ -61,13 +61,16 @@ class TrainingJob:
 
 class Trainer:
     def __init__(self, job: TrainingJob, device: torch.device, threads: ThreadPoolExecutor) -> None:
-        self.job, self.threads, self.seed = job, threads, seed_of(job.recipe.seed, job.name)
+        self.job = job
+        self.threads = threads
+        self.seed = seed_of(job.recipe.seed, job.name)
         half = job.recipe.precision == "bf16" or (job.recipe.precision == "auto" and device.type == "cuda")
         self.autocast = partial(torch.autocast, device.type, torch.bfloat16, half)
         shard = partial(distribute, training=job.training, device=device, half=half)
         self.model = build(job.start, device, torch.bfloat16 if half else torch.float32, shard).train()
         self.workers = TrainingWorkers(job.training, self.model.backbone_config.num_attention_heads, device)
-        self.updater, self.meter = Updater(self.model, job.recipe), Meter(self.model, device, half, self.workers.size)
+        self.updater = Updater(self.model, job.recipe)
+        self.meter = Meter(self.model, device, half, self.workers.size)
         self.clips = pq.read_table(job.selection)
         self.loader = Loader(self.clips, job.data, job.encoders, job.stage.cameras, job.recipe, self.seed, device)
 
@@ -87,7 +90,8 @@ class Trainer:
 
     def loss(self, step: TrainingStep, reading: Reading) -> float:
         """This worker's part of the batch's mean loss. Gradients, if enabled, are left in the model."""
-        share, total = self.workers.share(len(step.rows)), 0.0
+        share = self.workers.share(len(step.rows))
+        total = 0.0
         with sharing_samples(self.model, share.group):
             for futures, weight in zip(reading, share.weights, strict=True):
                 with self.meter.waiting():
@@ -104,7 +108,8 @@ class Trainer:
         return total
 
     def take(self, step: TrainingStep, reading: Reading) -> dict[str, float]:
-        (loss,), norm = self.workers.summed(self.loss(step, reading)), self.updater.clip_gradients()
+        (loss,) = self.workers.summed(self.loss(step, reading))
+        norm = self.updater.clip_gradients()
         if not math.isfinite(loss + norm):
             clips = ", ".join(self.clips["id"].take(step.rows).to_pylist())
             raise UserError(
@@ -116,7 +121,8 @@ class Trainer:
 
     def held_out(self, now: TrainingStep) -> list[TrainingStep]:
         """Validation batches: the same clips, noise and times throughout a phase."""
-        stage, count = self.job.stage, self.job.recipe.validation_clips
+        stage = self.job.stage
+        count = self.job.recipe.validation_clips
         phase = stage.phases[0 if now.number < stage.steps else -1]
         draws = islice(batches(self.clips, "val", stage, phase, self.seed), math.ceil(count / phase.batch))
         return [TrainingStep(-1 - number, *draw, 0.0) for number, draw in enumerate(draws)]
@@ -131,7 +137,8 @@ class Trainer:
         """All workers make the same video, since each holds a part of the weights."""
         pipeline = self.loader.pipeline
         sample = self.loader.read(next(iter(self.held_out(now)), replace(now, number=-1)), 0)
-        batch, pipeline.transformer = self.loader.batch([sample]), self.model
+        batch = self.loader.batch([sample])
+        pipeline.transformer = self.model
         with self.autocast(), sharing_samples(self.model, self.workers.share(1).group):
             latents = pipeline.sample(batch.conditions, batch.latents.shape[4], 20, 1, torch.Generator().manual_seed(0))
         return pipeline.decode_video(latents[0])
@@ -140,13 +147,13 @@ class Trainer:
 def train(job: TrainingJob, device: torch.device, stop_requested: Callable[[], bool] = lambda: False) -> bool:
     """Returns whether the stage was finished, rather than stopped and saved."""
     with ThreadPoolExecutor(job.training.loaders) as threads:
-        trainer, total = Trainer(job, device, threads), job.stage.total_steps
-        team, checkpoints = (
-            trainer.workers,
-            Checkpoints(job.checkpoints, job.training.keep_checkpoints, trainer.updater.state()),
-        )
+        trainer = Trainer(job, device, threads)
+        total = job.stage.total_steps
+        team = trainer.workers
+        checkpoints = Checkpoints(job.checkpoints, job.training.keep_checkpoints, trainer.updater.state())
         done = checkpoints.restore() or TrainingProgress(start=job.start)
-        log, saved = job.open_log() if team.rank == 0 else None, time.monotonic()
+        log = job.open_log() if team.rank == 0 else None
+        saved = time.monotonic()
         for values in done.history if log else []:
             assert log is not None
             log.add(values, {})
@@ -154,7 +161,8 @@ def train(job: TrainingJob, device: torch.device, stop_requested: Callable[[], b
         with progress.Progress(f"Training {job.name}", total, len(done.history), quiet=team.rank > 0) as bar:
             trainer.meter.read()
             for step, reading in trainer.read_ahead(islice(trainer.steps(), len(done.history), None)):
-                values, number = trainer.take(step, reading), step.number + 1
+                values = trainer.take(step, reading)
+                number = step.number + 1
                 seconds, speeds = trainer.meter.read()
                 if job.recipe.validate_every and (number % job.recipe.validate_every == 0 or number == total):
                     values |= trainer.validate(step)

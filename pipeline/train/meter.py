@@ -14,7 +14,8 @@ from codrive.pipeline.train.costs import Dimensions, global_share
 def matrix_rate(device: torch.device, dtype: torch.dtype) -> float:
     """Measured FLOP/s of a large matrix product."""
     side = 8192 if device.type == "cuda" else 1024
-    matrix, seconds = torch.rand(side, side, generator=torch.Generator()).to(device, dtype), []
+    matrix = torch.rand(side, side, generator=torch.Generator()).to(device, dtype)
+    seconds = []
     for _ in range(4):
         started = time.perf_counter()
         (matrix @ matrix)[0, 0].item()
@@ -24,12 +25,16 @@ def matrix_rate(device: torch.device, dtype: torch.dtype) -> float:
 
 class Meter:
     def __init__(self, model: CoDriveTransformer, device: torch.device, half: bool, workers: int) -> None:
-        self.backbone, self.workers = model.backbone_config, workers
+        self.backbone = model.backbone_config
+        self.workers = workers
         self.branch = model.config["geometry"] != "none"
         self.global_share = global_share(model.config["attention"], model.config["global_every"])
         self.pool = model.config["camera_pool"]
         self.rate = matrix_rate(device, torch.bfloat16 if half else torch.float32)
-        self.started, self.waited, self.tokens, self.flops = time.monotonic(), 0.0, 0.0, 0.0
+        self.started = time.monotonic()
+        self.waited = 0.0
+        self.tokens = 0.0
+        self.flops = 0.0
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -40,12 +45,11 @@ class Meter:
     def count(self, batch: TrainingBatch, share: float) -> None:
         """`share` is this worker's part of each sample."""
         samples, vehicles = batch.latents.shape[:2]
-        tokens, conditions = batch.latents[0, 0, :, 0].numel(), batch.conditions
+        tokens = batch.latents[0, 0, :, 0].numel()
+        conditions = batch.conditions
         others = len(conditions.prompts[0].text) + (0 if conditions.images is None else conditions.images.shape[2])
-        model, cameras = (
-            Dimensions.of_config(self.backbone, conditions=others),
-            self.branch and bool(conditions.cameras),
-        )
+        model = Dimensions.of_config(self.backbone, conditions=others)
+        cameras = self.branch and bool(conditions.cameras)
         self.tokens += share * samples * vehicles * tokens
         self.flops += 3 * share * samples * model.forward_flops(vehicles, tokens, cameras, self.global_share, self.pool)
 
@@ -57,5 +61,8 @@ class Meter:
             "utilisation": self.flops / seconds / self.rate,
             "waiting_for_data": self.waited / seconds,
         }
-        self.started, self.waited, self.tokens, self.flops = time.monotonic(), 0.0, 0.0, 0.0
+        self.started = time.monotonic()
+        self.waited = 0.0
+        self.tokens = 0.0
+        self.flops = 0.0
         return seconds, speeds

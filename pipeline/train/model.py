@@ -35,13 +35,15 @@ def plan_start(plan: Mapping[str, Any], previous: Path | None, encoders: Path, r
     """`plan` is the stage's file from the select stage."""
     folders: tuple[Path, ...] = ()
     if previous:
-        config, folders = read_config(previous), (*filter(None, [base_of(previous)]), previous)
+        config = read_config(previous)
+        folders = (*filter(None, [base_of(previous)]), previous)
         if "backbone" not in config:
             raise UserError(f"{previous} is not a CoDrive denoiser, such as outputs/stages/stage3.")
     elif "backbone" in plan:
         config = {"backbone": _small_backbone(Backbone(**plan["backbone"]), encoders), "scratch_aids": True}
     else:
-        config, folders = {"backbone": read_config(encoders / layout.BACKBONE.name)}, (encoders / layout.BACKBONE.name,)
+        config = {"backbone": read_config(encoders / layout.BACKBONE.name)}
+        folders = (encoders / layout.BACKBONE.name,)
     return Start(
         config=config | plan["options"],
         workspace=Path.cwd(),

@@ -24,7 +24,8 @@ class Updater:
     """Holds all that a step changes. Every tensor of it exists from the start, so a checkpoint loads in place."""
 
     def __init__(self, model: CoDriveTransformer, recipe: Recipe) -> None:
-        self.recipe, from_scratch = recipe, model.aids is not None
+        self.recipe = recipe
+        from_scratch = model.aids is not None
         self.weights: dict[str, Tensor] = {name: each for name, each in model.named_parameters() if each.requires_grad}
         groups = defaultdict(list)
         for name, weight in self.weights.items():

@@ -39,7 +39,8 @@ def batches(
         index: _epochs(clips, np.flatnonzero(tasks == index), stage.tasks[index], phase, seed_of(seed, index))
         for index in present
     }
-    weights, random = np.array([stage.tasks[index].weight for index in present]), random_stream(seed, "tasks")
+    weights = np.array([stage.tasks[index].weight for index in present])
+    random = random_stream(seed, "tasks")
     while present:
         index = random.choice(present, p=weights / weights.sum())
         yield stage.tasks[index], *next(streams[index])
@@ -53,13 +54,15 @@ def _epochs(
     own[:, 3] *= task.views == "all"
     choices = np.array([(shape.frames, shape.height, shape.width) for shape in phase.shapes])
     for epoch in count():
-        random, shapes = random_stream(seed, epoch), own.copy()
+        random = random_stream(seed, epoch)
+        shapes = own.copy()
         if phase.shapes:
             long_enough = own[:, :1] >= choices[:, 0]
             shapes[:, :3] = choices[(random.random(long_enough.shape) + long_enough).argmax(axis=1)]
         kinds, kind_of = np.unique(shapes, axis=0, return_inverse=True)
         found = []
         for kind, (frames, height, width, _) in enumerate(kinds.tolist()):
-            alike, shape = random.permutation(rows[kind_of == kind]), Shape(frames=frames, height=height, width=width)
+            alike = random.permutation(rows[kind_of == kind])
+            shape = Shape(frames=frames, height=height, width=width)
             found += [(shape, batch) for batch in np.resize(alike, (-(-len(alike) // phase.batch), phase.batch))]
         yield from (found[index] for index in random.permutation(len(found)))

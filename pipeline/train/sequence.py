@@ -21,7 +21,8 @@ class _Exchange(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, parts: Tensor, group: dist.ProcessGroup) -> Tensor:
-        context.group, parts = group, parts.contiguous()
+        context.group = group
+        parts = parts.contiguous()
         dist.all_to_all_single(received := torch.empty_like(parts), parts, group=group)
         return received
 
@@ -48,14 +49,17 @@ class SharedAttention(CoDriveAttention):
         self.group = group
 
     def attend(
-        self, video: list[Heads], text: list[Heads], plan: AttentionPlan, turns: Tensor
+        self, video: list[Heads], text: list[Heads], plan: AttentionPlan, rotary: Tensor
     ) -> tuple[list[Heads], Heads]:
-        group, workers = self.group, self.group.size()
+        group = self.group
+        workers = self.group.size()
         received = _Exchange.apply(
             rearrange(video, "qkv rig token (w head) c -> w qkv rig token head c", w=workers), group
         )
-        video = list(rearrange(received, "w qkv rig token head c -> qkv rig (w token) head c")[:, :, : turns.shape[1]])
-        branches, own_text = super().attend(video, [part.chunk(workers, 2)[group.rank()] for part in text], plan, turns)
+        video = list(rearrange(received, "w qkv rig token head c -> qkv rig (w token) head c")[:, :, : rotary.shape[1]])
+        branches, own_text = super().attend(
+            video, [part.chunk(workers, 2)[group.rank()] for part in text], plan, rotary
+        )
         received = _Exchange.apply(torch.stack([_in_parts(branch, workers) for branch in branches], dim=1), group)
         return (
             list(rearrange(received, "w branch rig token head c -> branch rig token (w head) c")),

@@ -22,7 +22,9 @@ class BatchShare:
 
 class TrainingWorkers:
     def __init__(self, training: Training, heads: int, device: torch.device) -> None:
-        self.training, self.heads, self.device = training, heads, device
+        self.training = training
+        self.heads = heads
+        self.device = device
         self.rank, self.size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         self.groups: dict[int, dist.ProcessGroup | None] = {1: None}
 
@@ -30,10 +32,8 @@ class TrainingWorkers:
         together = sequence_size(self.training, self.size, self.heads, batch)
         if together not in self.groups:
             self.groups[together] = dist.new_subgroups(together)[0]
-        places, most = (
-            range(self.rank // together, batch, self.size // together),
-            math.ceil(batch * together / self.size),
-        )
+        places = range(self.rank // together, batch, self.size // together)
+        most = math.ceil(batch * together / self.size)
         at_once = self.training.micro_batch or most
         rounds = [places[first : first + at_once] for first in range(0, most, at_once)]
         weights = [bool(own) / batch / together for own in rounds]

@@ -14,7 +14,7 @@ from codrive.pipeline.core.files import require_within
 from codrive.pipeline.core.tables import LARGEST_TEXT
 
 LARGEST_TABLE = 20_000  # MB, of a file that is streamed; real ones reach 1,400
-Kind = TypeVar("Kind")
+Record = TypeVar("Record")
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def reading(path: Path, megabytes: int = LARGEST_TEXT) -> Iterator[None]:
         raise BadRecording(f"{path} cannot be read: {error}") from error
 
 
-def read_json[Kind](path: Path, kind: type[Kind]) -> Kind:
+def read_json[Record](path: Path, kind: type[Record]) -> Record:
     with reading(path):
         return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=kind, strict=False)
 

@@ -16,7 +16,7 @@ from codrive.pipeline.clips.projection import rigid
 from codrive.pipeline.core.errors import BadRecording, UserError
 from codrive.pipeline.core.files import file_stamps, visible_files
 from codrive.pipeline.ingest.readers.common import reading
-from codrive.pipeline.ingest.scenes import Camera, Rig, Scene
+from codrive.pipeline.ingest.scenes import Camera, CamerasByView, RecordedScene
 from codrive.pipeline.params.data import ClipSize, Source
 
 FORWARD_RIGHT_DOWN_FROM_CAMERA = np.array([[0.0, 0, 1], [1, 0, 0], [0, 1, 0]])
@@ -32,7 +32,7 @@ class State(msgspec.Struct):
     frame_id: int
 
 
-def scenes(source: Source, _: ClipSize) -> Iterator[Scene]:
+def scenes(source: Source, _: ClipSize) -> Iterator[RecordedScene]:
     root = source.root
     if not (states := [path for path in visible_files(root / "states") if path.suffix == ".jsonl"]):
         hint = " Unpack states.tar.gz first." if (root / "states.tar.gz").exists() else ""
@@ -44,7 +44,7 @@ def scenes(source: Source, _: ClipSize) -> Iterator[Scene]:
         ]
         footage = next(filter(Path.exists, places), None)
         files = visible_files(footage) or [footage] if footage else []
-        yield Scene(
+        yield RecordedScene(
             name=path.stem,
             stamp=file_stamps([path, *files], root),
             open=partial(_open, path, footage),
@@ -55,7 +55,9 @@ def scenes(source: Source, _: ClipSize) -> Iterator[Scene]:
 
 def _records(text: str) -> Iterator[dict[str, Any]]:
     """Records may run together without newlines, and in the full release each is wrapped in its frame's number."""
-    decoder, start, end = json.JSONDecoder(), re.compile(r"\S"), 0
+    decoder = json.JSONDecoder()
+    start = re.compile(r"\S")
+    end = 0
     while found := start.search(text, end):
         record, end = decoder.raw_decode(text, found.start())
         record = msgspec.convert(record, dict[str, Any])
@@ -64,7 +66,7 @@ def _records(text: str) -> Iterator[dict[str, Any]]:
         yield record | msgspec.convert(record.get("ego_state", {}), dict[str, Any])
 
 
-def _open(path: Path, pictures: Path | None) -> list[Rig]:
+def _open(path: Path, pictures: Path | None) -> list[CamerasByView]:
     if pictures is None:
         raise BadRecording("it has no video, and no folder under images/. Are its archives unpacked?")
     with reading(path):

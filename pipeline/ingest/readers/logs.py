@@ -16,7 +16,7 @@ from codrive.pipeline.core.errors import BadRecording, UserError
 from codrive.pipeline.core.files import file_stamps, visible_files
 from codrive.pipeline.core.tables import read_rows
 from codrive.pipeline.ingest.readers.common import numbered_images
-from codrive.pipeline.ingest.scenes import Camera, Rig, Scene, from_quaternions
+from codrive.pipeline.ingest.scenes import Camera, CamerasByView, RecordedScene, from_quaternions
 from codrive.pipeline.params.base import Group, Positive
 from codrive.pipeline.params.data import ClipSize, Source
 from codrive.pipeline.params.files import checked, read_yaml
@@ -36,7 +36,7 @@ class Lens(Group):
 Lenses = RootModel[dict[Literal["left", "center", "right"], Lens]]
 
 
-def scenes(source: Source, _: ClipSize) -> Iterator[Scene]:
+def scenes(source: Source, _: ClipSize) -> Iterator[RecordedScene]:
     found: dict[Path, list[Path]] = defaultdict(list)
     for vehicle in sorted(source.root.glob("[!.]*/[!.]*/")):
         if any(path.stem.lower() in VIEWS for path in vehicle.iterdir()):
@@ -45,10 +45,10 @@ def scenes(source: Source, _: ClipSize) -> Iterator[Scene]:
         raise UserError(f"{source.root} holds no logs: there is no SCENE/VEHICLE/center.csv in it.")
     for scene, vehicles in found.items():
         files = [*visible_files(scene), source.root / "rig.yaml"]
-        yield Scene(name=scene.name, stamp=file_stamps(files, source.root), open=partial(_open, vehicles))
+        yield RecordedScene(name=scene.name, stamp=file_stamps(files, source.root), open=partial(_open, vehicles))
 
 
-def _open(vehicles: list[Path]) -> list[Rig]:
+def _open(vehicles: list[Path]) -> list[CamerasByView]:
     if len(vehicles) > MOST_VEHICLES:
         raise BadRecording(f"it has {len(vehicles)} vehicles, and the limit is {MOST_VEHICLES}")
     rigs = [_rig(vehicle) for vehicle in vehicles]
@@ -57,7 +57,7 @@ def _open(vehicles: list[Path]) -> list[Rig]:
     return rigs
 
 
-def _rig(vehicle: Path) -> Rig:
+def _rig(vehicle: Path) -> CamerasByView:
     rig_file = next(filter(Path.exists, (folder / "rig.yaml" for folder in (vehicle, *vehicle.parents[:2]))), None)
     if rig_file is None:
         raise BadRecording(f"there is no rig.yaml in {vehicle} or in the two folders above it")

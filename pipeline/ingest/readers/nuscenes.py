@@ -6,7 +6,7 @@ from pathlib import Path
 
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.ingest.readers.nuscenes_tables import Channels, open_rigs, read_tables, stamp
-from codrive.pipeline.ingest.scenes import Scene
+from codrive.pipeline.ingest.scenes import RecordedScene
 from codrive.pipeline.params.data import ClipSize, Source, Split
 
 CHANNELS = {"left": "CAM_FRONT_LEFT", "center": "CAM_FRONT", "right": "CAM_FRONT_RIGHT"}
@@ -19,7 +19,7 @@ VALIDATION = {f"scene-{number:04d}" for first, last in VALIDATION_RANGES for num
 MINI_VALIDATION = {"scene-0103", "scene-0916"}
 
 
-def scenes(source: Source, size: ClipSize) -> Iterator[Scene]:
+def scenes(source: Source, size: ClipSize) -> Iterator[RecordedScene]:
     root = source.root
     versions = [path.parent for path in sorted(root.glob("*/scene.json"))]
     if not versions:
@@ -32,7 +32,7 @@ def scenes(source: Source, size: ClipSize) -> Iterator[Scene]:
         if size.frames > 1:
             _require_sweeps(root, [channels for _, channels in tables])
         for row, channels in tables:
-            yield Scene(
+            yield RecordedScene(
                 name=row.name,
                 stamp=stamp(root, channels),
                 open=partial(open_rigs, root, channels, [CHANNELS]),

@@ -17,11 +17,11 @@ from codrive.pipeline.core.errors import BadRecording
 from codrive.pipeline.core.files import file_stamps
 from codrive.pipeline.core.seeds import digest
 from codrive.pipeline.ingest.readers.common import LARGEST_TABLE, read_json, reading
-from codrive.pipeline.ingest.scenes import Camera, Rig, from_quaternions
+from codrive.pipeline.ingest.scenes import Camera, CamerasByView, from_quaternions
 
 CHUNK = 1 << 20  # bytes
 BETWEEN_ROWS = re.compile(rb"}\s*,\s*(?={)")
-Row = TypeVar("Row")
+TableRow = TypeVar("TableRow")
 Position = tuple[float, float, float]
 Quaternion = tuple[float, float, float, float]
 
@@ -51,7 +51,7 @@ class Mount(Struct):
     camera_intrinsic: list[Position] = []
 
 
-class Shot(Struct, gc=False):
+class SampleData(Struct, gc=False):
     sample_token: str
     ego_pose_token: str
     calibrated_sensor_token: str
@@ -66,7 +66,7 @@ class EgoPose(Struct, gc=False):
 
 
 @dataclass
-class Channel:
+class CameraChannel:
     """One camera's images in one scene, in the tables' order."""
 
     mount: Mount
@@ -76,7 +76,8 @@ class Channel:
     ego_poses: np.ndarray = field(default_factory=lambda: np.empty((0, 7)))  # w, x, y, z and the position
 
     def camera(self, root: Path) -> Camera:
-        order, mount = np.argsort(self.microseconds, kind="stable"), self.mount
+        order = np.argsort(self.microseconds, kind="stable")
+        mount = self.mount
         if np.isnan(self.ego_poses).any():
             raise BadRecording("ego_pose.json lacks the pose of one of its images")
         if outside := [name for name in self.files if name.startswith("/") or ".." in name.split("/")]:
@@ -90,7 +91,7 @@ class Channel:
         )
 
 
-Channels = Mapping[str, Channel]
+Channels = Mapping[str, CameraChannel]
 
 
 def read_tables(folder: Path, wanted: Callable[[str], bool]) -> list[tuple[SceneRow, Channels]]:
@@ -102,13 +103,14 @@ def read_tables(folder: Path, wanted: Callable[[str], bool]) -> list[tuple[Scene
         if wanted(names.get(mount.sensor_token, ""))
     }
     scene_of = {sample.token: sample.scene_token for sample in read_json(folder / "sample.json", list[Sample])}
-    channels: dict[str, dict[str, Channel]] = defaultdict(dict)
+    channels: dict[str, dict[str, CameraChannel]] = defaultdict(dict)
     pose_rows: dict[str, int] = {}
-    for shots in _chunks(folder / "sample_data.json", list[Shot]):
+    for shots in _chunks(folder / "sample_data.json", list[SampleData]):
         for shot in [shot for shot in shots if shot.calibrated_sensor_token in mounts]:
-            mount, scene = mounts[shot.calibrated_sensor_token], channels[scene_of.get(shot.sample_token, "")]
+            mount = mounts[shot.calibrated_sensor_token]
+            scene = channels[scene_of.get(shot.sample_token, "")]
             if (channel := scene.get(name := names[mount.sensor_token])) is None:
-                channel = scene[name] = Channel(mount)
+                channel = scene[name] = CameraChannel(mount)
             channel.files.append(shot.filename)
             channel.microseconds.append(shot.timestamp)
             channel.pose_rows.append(pose_rows.setdefault(shot.ego_pose_token, len(pose_rows)))
@@ -122,7 +124,7 @@ def read_tables(folder: Path, wanted: Callable[[str], bool]) -> list[tuple[Scene
     return [(row, channels[row.token]) for row in read_json(folder / "scene.json", list[SceneRow])]
 
 
-def _chunks[Row](path: Path, kind: type[list[Row]]) -> Iterator[list[Row]]:
+def _chunks[TableRow](path: Path, kind: type[list[TableRow]]) -> Iterator[list[TableRow]]:
     decoder = msgspec.json.Decoder(kind, strict=False)
     with reading(path, LARGEST_TABLE), path.open("rb") as file:
         text = file.read(CHUNK)
@@ -145,7 +147,7 @@ def stamp(root: Path, channels: Channels) -> str:
     return digest(rows, file_stamps((root / name for channel in channels.values() for name in channel.files), root))
 
 
-def open_rigs(root: Path, channels: Channels, vehicles: Sequence[Mapping[str, str]]) -> list[Rig]:
+def open_rigs(root: Path, channels: Channels, vehicles: Sequence[Mapping[str, str]]) -> list[CamerasByView]:
     """`vehicles` name each view's channel."""
     if missing := [name for views in vehicles for name in views.values() if name not in channels]:
         raise BadRecording(f"the tables list no image for {missing[0]}")

@@ -14,7 +14,7 @@ from codrive.pipeline.core.files import visible_files
 from codrive.pipeline.ingest.checks import Rejected
 from codrive.pipeline.ingest.readers.common import read_json, reading
 from codrive.pipeline.ingest.readers.video import video_parts
-from codrive.pipeline.ingest.scenes import Scene
+from codrive.pipeline.ingest.scenes import RecordedScene
 from codrive.pipeline.params.data import ClipSize, Source, Split
 
 ABSENT = "not downloaded"  # videos go private, and most users fetch a part, so this is no fault
@@ -38,8 +38,9 @@ class Entry:
     tail: float
 
 
-def scenes(source: Source, size: ClipSize) -> Iterator[Scene]:
-    entries, videos = read_list(source.root, source.mini), downloaded(source.root)
+def scenes(source: Source, size: ClipSize) -> Iterator[RecordedScene]:
+    entries = read_list(source.root, source.mini)
+    videos = downloaded(source.root)
     if not videos.keys() & {entry.id for entry in entries}:
         raise UserError(f"{source.root} holds none of the listed videos. `codrive download-opendv` fetches them.")
     for entry in entries:
@@ -48,7 +49,7 @@ def scenes(source: Source, size: ClipSize) -> Iterator[Scene]:
                 videos[entry.id], source, size, entry.head, entry.tail, name=entry.id, split=entry.split
             )
         else:
-            yield Scene(name=entry.id, stamp="", open=_absent, split=entry.split)
+            yield RecordedScene(name=entry.id, stamp="", open=_absent, split=entry.split)
 
 
 def _absent() -> NoReturn:
@@ -80,7 +81,8 @@ def _entries(path: Path, mini: bool) -> list[Entry]:
         values = {name: str(row.get(name, "")).strip() for name in FIELDS}
         # From the link: spreadsheets turn the ids that start with a dash into #NAME?.
         id = re.search(r"(?:v=|youtu\.be/)([\w-]{11})(?![\w-])", values["link"], re.ASCII)
-        split, discards = values["split"].lower(), [values["start_discard"], values["end_discard"]]
+        split = values["split"].lower()
+        discards = [values["start_discard"], values["end_discard"]]
         if (
             not id
             or split not in ("train", "val")

@@ -13,35 +13,35 @@ from codrive.pipeline.clips.projection import pinhole
 from codrive.pipeline.core.errors import BadRecording, UserError
 from codrive.pipeline.core.files import file_stamps, visible_files
 from codrive.pipeline.ingest.readers.common import read_json
-from codrive.pipeline.ingest.scenes import Camera, Rig, Scene, from_quaternions
+from codrive.pipeline.ingest.scenes import Camera, CamerasByView, RecordedScene, from_quaternions
 from codrive.pipeline.params.data import ClipSize, Source
 
 FOLDERS = {"left": "front_left_camera", "center": "front_camera", "right": "front_right_camera"}
 
 
-class Lens(Struct):
+class PandaSetLens(Struct):
     fx: float
     fy: float
     cx: float
     cy: float
 
 
-class Position(Struct):
+class PandaSetPosition(Struct):
     x: float
     y: float
     z: float
 
 
-class Heading(Position):
+class Heading(PandaSetPosition):
     w: float
 
 
 class Pose(Struct):
-    position: Position
+    position: PandaSetPosition
     heading: Heading
 
 
-def scenes(source: Source, _: ClipSize) -> Iterator[Scene]:
+def scenes(source: Source, _: ClipSize) -> Iterator[RecordedScene]:
     found = [path for depth in range(3) for path in sorted(source.root.glob("*/" * depth + "camera/front_camera"))]
     if not found:
         raise UserError(f"{source.root} is not a PandaSet root: it has no SEQUENCE/camera/front_camera.")
@@ -49,7 +49,7 @@ def scenes(source: Source, _: ClipSize) -> Iterator[Scene]:
         folders = {view: cameras / name for view, name in FOLDERS.items()}
         if not (folders["left"].exists() or folders["right"].exists()):
             folders = {"center": folders["center"]}
-        yield Scene(
+        yield RecordedScene(
             name=cameras.parent.name,
             stamp=file_stamps((file for folder in folders.values() for file in visible_files(folder)), cameras),
             open=partial(_open, folders),
@@ -57,7 +57,7 @@ def scenes(source: Source, _: ClipSize) -> Iterator[Scene]:
         )
 
 
-def _open(folders: Mapping[str, Path]) -> list[Rig]:
+def _open(folders: Mapping[str, Path]) -> list[CamerasByView]:
     return [{view: _camera(folder) for view, folder in folders.items()}]
 
 
@@ -71,5 +71,5 @@ def _camera(folder: Path) -> Camera:
         from_quaternions(
             [np.roll(astuple(pose.heading), 1) for pose in poses], [astuple(pose.position) for pose in poses]
         ),
-        pinhole(*astuple(read_json(folder / "intrinsics.json", Lens))),
+        pinhole(*astuple(read_json(folder / "intrinsics.json", PandaSetLens))),
     )

@@ -17,7 +17,7 @@ from codrive.pipeline.core.files import file_stamps, visible_files
 from codrive.pipeline.core.tables import read_rows
 from codrive.pipeline.ingest.readers.common import numbered_images
 from codrive.pipeline.ingest.readers.kitti import read_track
-from codrive.pipeline.ingest.scenes import Camera, Rig, Scene
+from codrive.pipeline.ingest.scenes import Camera, CamerasByView, RecordedScene
 from codrive.pipeline.params.data import ClipSize, Source
 
 PART = 600  # seconds of a long video that make one unit of work and one shard
@@ -26,7 +26,7 @@ TEXTS = ("poses.txt", "calib.txt", "times.txt")
 OTHER_KINDS = {"sample_data.json": "nuscenes or openmars", "intrinsics.json": "pandaset", "rig.yaml": "logs"}
 
 
-def scenes(source: Source, size: ClipSize) -> Iterator[Scene]:
+def scenes(source: Source, size: ClipSize) -> Iterator[RecordedScene]:
     root = source.root
     top, files = (root, visible_files(root)) if root.is_dir() else (root.parent, [root])
     folders: dict[Path, list[Path]] = defaultdict(list)
@@ -47,7 +47,8 @@ def scenes(source: Source, size: ClipSize) -> Iterator[Scene]:
     }
     owners: dict[Path, str] = {}
     for place in [*videos, *folders]:
-        name, images = place.relative_to(top).as_posix() if place != top else top.name, folders.get(place, [])
+        name = place.relative_to(top).as_posix() if place != top else top.name
+        images = folders.get(place, [])
         # KITTI keeps the text files one level above the images, and in its own download poses/00.txt apart.
         poses, calibration, times = (texts.get((place, text)) or texts.get((place.parent, text)) for text in TEXTS)
         if images and not poses and len(place.parents) > 2:
@@ -60,7 +61,7 @@ def scenes(source: Source, size: ClipSize) -> Iterator[Scene]:
                 f"{poses} could belong to {owners[poses]} or to {name}.\nGive each posed video its own folder."
             )
         used = [*(images or [place]), *filter(None, (poses, calibration, times))]
-        yield Scene(
+        yield RecordedScene(
             name=name,
             stamp=f"{file_stamps(used, top)} {source.image_rate}",
             open=partial(_open, place, numbered_images(images), poses, calibration, times, source.image_rate),
@@ -71,19 +72,24 @@ def scenes(source: Source, size: ClipSize) -> Iterator[Scene]:
 
 def video_parts(
     path: Path, source: Source, size: ClipSize, head: float = 0, tail: float = 0, **fields: Any
-) -> Iterator[Scene]:
+) -> Iterator[RecordedScene]:
     """A video without poses, less `head` and `tail` seconds, in parts that join without losing a clip."""
     try:
         length, seekable = video_length(path)
     except BadRecording, av.FFmpegError:
-        length, seekable = math.inf, False  # the worker reports it
-    stride, end = (source.stride or size.frames) / RATE, length - tail if tail else math.inf
-    step, overhang = math.ceil(PART / stride) * stride, size.frames / RATE
+        # The worker reports it.
+        length = math.inf
+        seekable = False
+    stride = (source.stride or size.frames) / RATE
+    end = length - tail if tail else math.inf
+    step = math.ceil(PART / stride) * stride
+    overhang = size.frames / RATE
     count = max(int((length - tail - head - overhang) / step), 1) if seekable and length < math.inf else 1
     for part in range(count):
-        start, last = head + part * step, part == count - 1
+        start = head + part * step
+        last = part == count - 1
         span = start, end if last else start + step + overhang
-        yield Scene(
+        yield RecordedScene(
             stamp=f"{file_stamps([path], path.parent)} {span}",
             open=partial(_open_part, path, *span),
             part=part,
@@ -92,14 +98,14 @@ def video_parts(
         )
 
 
-def _open_part(path: Path, start: float, end: float) -> list[Rig]:
+def _open_part(path: Path, start: float, end: float) -> list[CamerasByView]:
     video = Video(path, start, end)
     return [{"center": Camera(video, video.times)}]
 
 
 def _open(
     place: Path, images: list[Path], poses: Path | None, calibration: Path | None, times: Path | None, rate: float
-) -> list[Rig]:
+) -> list[CamerasByView]:
     world_from_camera, intrinsics = read_track(poses, calibration, place.name) if poses else (None, None)
     footage = Images(images) if images else Video(place)
     if isinstance(footage, Video):

@@ -16,7 +16,7 @@ from codrive.pipeline.core.errors import BadRecording, UserError
 from codrive.pipeline.core.files import file_stamps, visible_files
 from codrive.pipeline.ingest.readers.common import LARGEST_TABLE, reading
 from codrive.pipeline.ingest.readers.waymo_records import read_frames
-from codrive.pipeline.ingest.scenes import Camera, Rig, Scene, from_matrices
+from codrive.pipeline.ingest.scenes import Camera, CamerasByView, RecordedScene, from_matrices
 from codrive.pipeline.params.data import ClipSize, Source, Split
 
 # Some v2 files name the cameras instead of numbering them.
@@ -26,17 +26,18 @@ LENS = ("f_u", "f_v", "c_u", "c_v", "k1", "k2", "p1", "p2", "k3")
 Mounts = Mapping[str, tuple[Sequence[float], Sequence[float]]]  # each view's LENS and vehicle_from_camera
 
 
-class Shot(NamedTuple):
+class WaymoImage(NamedTuple):
     time: float
     world_from_vehicle: Sequence[float]
     jpeg: bytes
 
 
-def scenes(source: Source, _: ClipSize) -> Iterator[Scene]:
-    segments: dict[str, Scene] = {}
+def scenes(source: Source, _: ClipSize) -> Iterator[RecordedScene]:
+    segments: dict[str, RecordedScene] = {}
     for path in visible_files(source.root) if source.root.is_dir() else [source.root]:
         if path.suffix == ".tfrecord":
-            files, opener = [path], partial(_open_v1, path)
+            files = [path]
+            opener = partial(_open_v1, path)
         elif path.suffix == ".parquet" and path.parent.name == "camera_image":
             files = [path, path.parents[1] / "camera_calibration" / path.name]
             opener = partial(_open_v2, *files)
@@ -45,7 +46,7 @@ def scenes(source: Source, _: ClipSize) -> Iterator[Scene]:
         # A segment that is there in both versions is read once.
         name = path.stem.removeprefix("segment-").removesuffix("_with_camera_labels")
         splits = (SPLITS.get(folder.name.partition("_")[0]) for folder in path.parents)
-        segments[name] = Scene(
+        segments[name] = RecordedScene(
             name=name,
             stamp=file_stamps(files, path.parent),
             open=opener,
@@ -57,8 +58,8 @@ def scenes(source: Source, _: ClipSize) -> Iterator[Scene]:
     yield from segments.values()
 
 
-def _open_v1(path: Path) -> list[Rig]:
-    shots: dict[str, list[Shot]] = defaultdict(list)
+def _open_v1(path: Path) -> list[CamerasByView]:
+    shots: dict[str, list[WaymoImage]] = defaultdict(list)
     mounts: Mounts = {}
     with reading(path, LARGEST_TABLE):
         for frame in read_frames(path):
@@ -69,19 +70,19 @@ def _open_v1(path: Path) -> list[Rig]:
             }
             for image in frame.images:
                 if image.camera in VIEWS and (jpeg := image.jpeg):
-                    shots[VIEWS[image.camera]].append(Shot(image.time, list(image.pose.values), jpeg))
+                    shots[VIEWS[image.camera]].append(WaymoImage(image.time, list(image.pose.values), jpeg))
         return [_rig(shots, mounts)]
 
 
-def _open_v2(images: Path, calibration: Path) -> list[Rig]:
-    shots: dict[str, list[Shot]] = defaultdict(list)
+def _open_v2(images: Path, calibration: Path) -> list[CamerasByView]:
+    shots: dict[str, list[WaymoImage]] = defaultdict(list)
     lens = [f"intrinsic.{name}" for name in LENS]
     mounts = {
         view: (values[:-1], values[-1])
         for view, values in _rows(calibration, "CameraCalibration", [*lens, "extrinsic.transform"])
     }
     for view, values in _rows(images, "CameraImage", ["pose_timestamp", "pose.transform", "image"]):
-        shots[view].append(Shot(*values))
+        shots[view].append(WaymoImage(*values))
     with reading(images, LARGEST_TABLE):
         return [_rig(shots, mounts)]
 
@@ -98,7 +99,7 @@ def _rows(path: Path, component: str, names: list[str]) -> Iterator[tuple[str, l
                     yield VIEWS[camera], values
 
 
-def _rig(shots: Mapping[str, list[Shot]], mounts: Mounts) -> Rig:
+def _rig(shots: Mapping[str, list[WaymoImage]], mounts: Mounts) -> CamerasByView:
     if not shots:
         raise BadRecording("it has no camera images. The Motion dataset and lidar-only files have none")
     rig = {}

@@ -25,7 +25,8 @@ MESSAGES: Messages = {
 
 
 def frame_class(messages: Messages) -> Any:
-    file, fields = descriptor_pb2.FileDescriptorProto(name="waymo.proto"), descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="waymo.proto")
+    fields = descriptor_pb2.FieldDescriptorProto
     for name, members in messages.items():
         message = file.message_type.add(name=name)
         for member, (number, kind) in members.items():
@@ -46,7 +47,8 @@ def read_frames(path: Path, messages: Messages = MESSAGES) -> Iterator[Any]:
     frame = frame_class(messages)
     with path.open("rb") as file:
         while header := file.read(12):
-            at, length = file.tell() - len(header), int.from_bytes(header[:8], "little")
+            at = file.tell() - len(header)
+            length = int.from_bytes(header[:8], "little")
             if checksum(header[:8]) != header[8:]:
                 raise BadRecording(f"it is damaged at byte {at:,}, or not a TFRecord file")
             if length > LONGEST_RECORD:

@@ -9,8 +9,11 @@ from numpy.typing import ArrayLike
 from codrive.pipeline.simulate.builtin.mesh import Mesh, between, lathe, placed, quads
 from codrive.pipeline.simulate.scenario import PAINTS, Car
 
-GLASS, TYRE, HUB = (38, 48, 60), (22, 22, 24), (170, 172, 175)
-CLEARANCE, WHEEL_RADIUS = 0.25, 0.35
+GLASS = (38, 48, 60)
+TYRE = (22, 22, 24)
+HUB = (170, 172, 175)
+CLEARANCE = 0.25
+WHEEL_RADIUS = 0.35
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,10 @@ BODIES = {
 
 @cache
 def car_mesh(car: Car) -> Mesh:
-    body, paint = BODIES[car.kind], PAINTS[car.paint]
-    nose, side = body.length / 2, body.width / 2
+    body = BODIES[car.kind]
+    paint = PAINTS[car.paint]
+    nose = body.length / 2
+    side = body.width / 2
     shoulder = body.waist - 0.14
     hull = np.array(
         [
@@ -74,7 +79,8 @@ def _outline(back: float, front: float, side: float, height: float) -> np.ndarra
 
 def _panel(face: np.ndarray, left: float, right: float, bottom: float, top: float, tint: ArrayLike) -> Mesh:
     """Part of a face, given in shares of its width and height, lifted just off it."""
-    u, v = np.array([left, right, right, left])[:, None], np.array([bottom, bottom, top, top])[:, None]
+    u = np.array([left, right, right, left])[:, None]
+    v = np.array([bottom, bottom, top, top])[:, None]
     corners = (1 - v) * ((1 - u) * face[0] + u * face[1]) + v * ((1 - u) * face[3] + u * face[2])
     normal = np.cross(face[1] - face[0], face[3] - face[0])
     return quads(corners + 0.015 * normal / np.linalg.norm(normal), tint, gloss=0.3)

@@ -32,7 +32,8 @@ from codrive.pipeline.simulate.opendrive import read_opendrive
 from codrive.pipeline.simulate.scenario import CAR_KINDS, FilmedScenario, Scenario
 from codrive.pipeline.simulate.towns import generate_town
 
-NEAR, FAR = 0.4, 600.0
+NEAR = 0.4
+FAR = 600.0
 SMALLEST_TRIANGLE = 0.6  # pixels; smaller ones are not drawn
 SURFACE_LAYOUT = ("3f 3f 3f 3f 1f", "position", "normal", "tint", "texel", "gloss")
 TRUTH_LAYOUT = ("3f 40x", "position")
@@ -74,7 +75,8 @@ class BuiltinSimulator:
     def load(self, town: str, style: Style) -> LaneGraph:
         if self.loaded != (town, style):
             self.graph = read_opendrive(Path(town)) if is_map_file(town) else generate_town(town)
-            self.look, random = LOOKS[style], random_stream("scenery", Path(town).stem)
+            self.look = LOOKS[style]
+            random = random_stream("scenery", Path(town).stem)
             self.texels = make_textures(style, random)
             # Surveyed maps lie millions of metres from their origin, where float32 takes steps of half a metre.
             self.origin = np.round(np.median(self.graph.points, axis=0), -3)
@@ -156,7 +158,8 @@ class BuiltinSimulator:
             world_from_camera=local_from_world @ scenario.world_from_camera,
         )
         (focal_x, _, centre_x), (_, focal_y, centre_y), _ = scenario.intrinsics
-        width, height = scenario.width, scenario.height
+        width = scenario.width
+        height = scenario.height
         # Image rows run along OpenGL's y, so that they are read back top row first.
         clip_from_camera = np.array(
             [
@@ -179,7 +182,9 @@ class BuiltinSimulator:
         for vehicle, cameras in enumerate(scenario.world_from_camera.swapaxes(0, 1)):
             # One choice of detail for the whole drive keeps things from popping into view.
             large = self._large_enough(cameras[:: max(1, len(cameras) // 4), 1, :3, 3], focal_x)
-            town, centres, radii = self.mesh[large], self.centres[large], self.radii[large]
+            town = self.mesh[large]
+            centres = self.centres[large]
+            radii = self.radii[large]
             for time, view in product(range(0, len(cameras), every), range(cameras.shape[1])):
                 camera = cameras[time, view]
                 others = np.flatnonzero(in_view(scenario.world_from_car[time, :, :3, 3], 3.5, camera))

@@ -10,12 +10,14 @@ from codrive.pipeline.simulate.builtin.textures import BAYS, FACADES, Texture
 from codrive.pipeline.simulate.lanes import NONE, Lane, LaneGraph, headings, leftward, resample
 from codrive.pipeline.simulate.rig import transform
 
-STOREY, BAY = 3.2, 3.4
+STOREY = 3.2
+BAY = 3.4
 UP = np.array([0.0, 0.0, 1.0])
 
 
 def scenery_mesh(graph: LaneGraph, look: Look, random: np.random.Generator) -> Mesh:
-    parts, ground = [], ground_level(graph)
+    parts = []
+    ground = ground_level(graph)
     for lane in map(Lane.with_kerb_on_right, graph.lanes):
         if lane.right != NONE or (lane.in_junction and _bends(lane.points)):
             continue
@@ -30,7 +32,8 @@ def scenery_mesh(graph: LaneGraph, look: Look, random: np.random.Generator) -> M
         while start + 8 <= len(line):
             length = min(int(random.integers(10, 22)), len(line) - start)
             world_from_plot = frames[start + length // 2]
-            setback, depth = PAVEMENT + random.uniform(0.3, 1.5), random.uniform(9, 14)
+            setback = PAVEMENT + random.uniform(0.3, 1.5)
+            depth = random.uniform(9, 14)
             plot = np.array(
                 [(x * length / 2, -setback - y * depth, 0) for x, y in ((-1, 1), (1, 1), (1, 0), (-1, 0), (-1, 1))]
             )
@@ -83,7 +86,8 @@ def _building(plot: Float[np.ndarray, "5 3"], look: Look, random: np.random.Gene
 
 
 def _tree(toward_road: float, scale: float, look: Look, random: np.random.Generator) -> Mesh:
-    radius, foot = scale * random.uniform(1.2, 1.8), random.uniform(2.3, 3.0)
+    radius = scale * random.uniform(1.2, 1.8)
+    foot = random.uniform(2.3, 3.0)
     profile = [
         (0, foot),
         (0.85 * radius, foot + 0.4 * radius),

@@ -58,11 +58,13 @@ def _facade(style: Style, random: np.random.Generator) -> Float[np.ndarray, "siz
     old = style == "old_town"
     wall = _wall(random, 0.16 if old else 0.06)
     half_width = int(random.integers(4, 8) if old else random.integers(7, 17))
-    sill, lintel = int(random.integers(7, 12)), int(random.integers(22, 29))
+    sill = int(random.integers(7, 12))
+    lintel = int(random.integers(22, 29))
     glass = np.array([0.2, 0.2, 0.2]) if old else random.uniform([0.2, 0.3, 0.38], [0.32, 0.42, 0.55])
     wall[::bay, :, :3] *= random.uniform(0.7, 1)
     for row, column in np.ndindex(BAYS, BAYS):
-        middle, floor = column * bay + bay // 2, row * bay
+        middle = column * bay + bay // 2
+        floor = row * bay
         corners = (middle - half_width, floor + sill), (middle + half_width, floor + lintel)
         cv2.rectangle(wall, *corners, (*(glass * random.uniform(0.75, 1.3)), 0.1), cv2.FILLED)
         cv2.rectangle(wall, *corners, (0.9, 0.88, 0.82, 0) if old else (0.65, 0.65, 0.65, 1), 1)
@@ -74,7 +76,8 @@ def _shops(random: np.random.Generator) -> Float[np.ndarray, "size size 4"]:
     bay = SIZE // BAYS
     wall = _wall(random, 0.08)
     for row, column in np.ndindex(BAYS, BAYS):
-        left, floor = column * bay, row * bay
+        left = column * bay
+        floor = row * bay
         sill = int(random.choice([1, 6]))
         cv2.rectangle(wall, (left + 4, floor + sill), (left + bay - 5, floor + 21), (0.2, 0.24, 0.28, 0.15), cv2.FILLED)
         if random.random() < 0.6:

@@ -55,8 +55,10 @@ def verify(clip: Clip) -> None:
 def _agreement(clip: Clip, frames: np.ndarray, lag: int) -> tuple[float, float]:
     """Lift vehicle A's pixels and find them in B's images: the share whose depth agrees, and their colour error."""
     assert clip.truth is not None and clip.calibration is not None  # noqa: PT018
-    intrinsics, poses = clip.calibration.intrinsics[0, 0], clip.calibration.world_from_camera
-    agrees, colour_errors = [np.zeros(0)], [np.zeros(0)]
+    intrinsics = clip.calibration.intrinsics[0, 0]
+    poses = clip.calibration.world_from_camera
+    agrees = [np.zeros(0)]
+    colour_errors = [np.zeros(0)]
     for index, frame in list(enumerate(clip.truth.frames))[1:-1]:
         for source, target in np.ndindex(3, 3):
             depth = clip.truth.depth[0, source, index]
@@ -64,7 +66,9 @@ def _agreement(clip: Clip, frames: np.ndarray, lag: int) -> tuple[float, float]:
             points = lift(pixels, at(depth, pixels), intrinsics, poses[frame + lag, 0, source])
             there, z = project(points, intrinsics, poses[frame + lag, 1, target])
             inside = in_image(there, z, clip.meta.height, clip.meta.width, FARTHEST) & (z > 1)
-            pixels, there, z = pixels[inside], there[inside], z[inside]
+            pixels = pixels[inside]
+            there = there[inside]
+            z = z[inside]
             agrees.append(np.abs(at(clip.truth.depth[1, target, index], there) / z - 1) < DEPTH_TOLERANCE)
             seen = at(frames[0, source, frame], pixels).astype(float)
             colour_errors.append(np.abs(at(frames[1, target, frame], there) - seen).mean(axis=-1))

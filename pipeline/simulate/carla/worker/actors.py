@@ -100,7 +100,8 @@ class SpawnedActors:
     def _pedestrian_starts(self, walkways: list[carla.Location]) -> list[carla.Location]:
         script = self.script
         paths = script.world_from_car[:, : script.focal_count, :2, 3].reshape(-1, 2)
-        near, far = [], []
+        near = []
+        far = []
         for place in walkways:
             distance = np.linalg.norm(paths - [place.x, -place.y], axis=1).min()
             if distance > NEAR:
