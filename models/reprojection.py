@@ -29,7 +29,7 @@ COARSE = 2  # depth is carried over at this fraction of the size, where the poin
 class Reprojection:
     video: Float[Tensor, "vehicle view 3 time height width"]
     masks: Float[Tensor, "vehicle view 2 time height width"]  # how well a first frame saw the pixel; is it a vehicle
-    # Where the pixel's surface is and the direction it is visibility in: on a vehicle in that vehicle's frame, elsewhere
+    # Where the pixel's surface is and the direction it is seen in: on a vehicle in that vehicle's frame, elsewhere
     # in the world's, with the road at height 0. Then the vehicle's paint, and the log of the depth.
     guides: Float[Tensor, "vehicle view guide time height width"]
 

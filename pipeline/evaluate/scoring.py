@@ -22,7 +22,7 @@ from codrive.pipeline.evaluate.perceiver import Perceiver, Percept
 from codrive.pipeline.evaluate.protocol import PROTOCOL
 from codrive.pipeline.evaluate.psnr import RigVideos, best_blur_psnr, psnr
 from codrive.pipeline.evaluate.road_odometry import road_steps
-from codrive.pipeline.evaluate.scenes import View, scene_errors
+from codrive.pipeline.evaluate.scenes import LiftedView, scene_errors
 from codrive.pipeline.evaluate.tracking import static_pixels, track_vehicles, with_depths
 from codrive.pipeline.params.evaluation import Evaluate
 
@@ -70,10 +70,10 @@ def score_scene(scores: CaseScores, calibration: Calibration, percepts: dict[Cam
     chamfers = []
     errors = []
     for time, poses in enumerate(calibration.world_from_camera):
-        rigs: list[list[View]] = [[] for _ in poses]
+        rigs: list[list[LiftedView]] = [[] for _ in poses]
         for camera, percept in percepts.items():
             rigs[camera[0]].append(
-                View(percept.depth[time], static[camera][time], calibration.intrinsics[camera], poses[camera])
+                LiftedView(percept.depth[time], static[camera][time], calibration.intrinsics[camera], poses[camera])
             )
         for a, b in combinations(rigs, 2):
             chamfer, frame_errors = scene_errors(a, b, time)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from codrive.pipeline.caption.captioner import RESULT, Captioner, Model
+from codrive.pipeline.caption.captioner import RESULT, Captioner, CaptionModel
 from codrive.pipeline.clips.shards import PLACE, Row, read_manifest
 from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import UserError
@@ -66,7 +66,7 @@ def caption_clips(rows: list[Row], clips: Path, params: Params, state: Path, cod
     return [{"id": id, "caption": known.get(name, ""), "failure": failures.get(id)} for id, name in names.items()]
 
 
-def _backend(params: Params, logs: Path) -> tuple[Callable[[], Model], WorkerPool, int]:
+def _backend(params: Params, logs: Path) -> tuple[Callable[[], CaptionModel], WorkerPool, int]:
     # Imported here: torch takes seconds to load, and often there is nothing to caption.
     runtime = params.runtime
     vllm = params.runtime.vllm

@@ -16,7 +16,7 @@ from codrive.pipeline.evaluate.case_selection import balanced
 from codrive.pipeline.evaluate.frechet import frechet_distance
 from codrive.pipeline.evaluate.instances import Detections, Expected, expected, localisation_errors, soft_hit
 from codrive.pipeline.evaluate.odometry import chained
-from codrive.pipeline.evaluate.scenes import View, scene_errors
+from codrive.pipeline.evaluate.scenes import LiftedView, scene_errors
 from codrive.pipeline.evaluate.summary import METRICS, over_common_hits, table
 from codrive.pipeline.evaluate.trajectories import ade, aligned, dtw
 
@@ -69,12 +69,15 @@ def test_a_failed_step_repeats_the_last_and_is_counted():
 def test_cd_and_re_by_hand():
     """Through a long lens from one spot, one vehicle sees a wall at 10 m and the other at 12 m."""
     near, far = (
-        [View(np.full((6, 8), depth), np.ones((6, 8), bool), lens(8, 6, 1e5), camera())] for depth in (10.0, 12.0)
+        [LiftedView(np.full((6, 8), depth), np.ones((6, 8), bool), lens(8, 6, 1e5), camera())] for depth in (10.0, 12.0)
     )
     chamfer, errors = scene_errors(near, far)
     assert chamfer == pytest.approx(2, abs=1e-3)
     assert errors == pytest.approx([2 / 10, 2 / 12])
-    assert scene_errors(near, [View(far[0].depth, far[0].static, far[0].intrinsics, camera(yaw=np.pi))]) == (None, [])
+    assert scene_errors(near, [LiftedView(far[0].depth, far[0].static, far[0].intrinsics, camera(yaw=np.pi))]) == (
+        None,
+        [],
+    )
 
 
 @given(randoms)
@@ -82,7 +85,7 @@ def test_cd_and_re_against_the_equations(random):
     height, width, focal = 6, 8, 5.0
     a, b = (
         [
-            View(
+            LiftedView(
                 random.uniform(5, 45, (height, width)),
                 random.random((height, width)) < 0.8,
                 lens(width, height, focal),
@@ -130,7 +133,7 @@ def test_cd_and_re_against_the_equations(random):
 
 def test_cd_and_re_hold_for_tall_images_far_from_the_origin():
     near, far = (
-        [View(np.full((400, 160), depth), np.ones((400, 160), bool), lens(160, 400, 1e5), camera(5e6, 5e6))]
+        [LiftedView(np.full((400, 160), depth), np.ones((400, 160), bool), lens(160, 400, 1e5), camera(5e6, 5e6))]
         for depth in (10.0, 12.0)
     )
     for turn in (0, 5):
