@@ -48,7 +48,7 @@ def code_fingerprint(stage: str, root: Path = ROOT) -> str:
 
 def defaults_fingerprint(stage: str) -> str:
     """A hash of the defaults of a stage's parameters. DVC sees only the values that params.yaml spells out."""
-    defaults = {}
+    defaults: dict[str, object] = {}
     for name in declared_groups(stage):
         defaults |= dict(_defaults(Params.model_fields[name].annotation, name))
     return digest(defaults)

@@ -42,7 +42,7 @@ def batches(
     weights = np.array([stage.tasks[index].weight for index in present])
     random = random_stream(seed, "tasks")
     while present:
-        index = random.choice(present, p=weights / weights.sum())
+        index = int(random.choice(present, p=weights / weights.sum()))
         yield stage.tasks[index], *next(streams[index])
 
 

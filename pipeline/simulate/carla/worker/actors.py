@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import carla
 import numpy as np
@@ -60,7 +60,7 @@ class SpawnedActors:
         manager = self.town.traffic_manager
         manager.set_random_device_seed(self.script.seed)
         for index in range(self.script.focal_count, len(self.script.kinds)):
-            if vehicle := cast(carla.Vehicle | None, self._spawn_vehicle(index)):
+            if vehicle := self._spawn_vehicle(index):
                 vehicle.set_autopilot(True, manager.get_port())
                 self.stops.callback(vehicle.set_autopilot, False, manager.get_port())
                 manager.vehicle_percentage_speed_difference(vehicle, self.random.uniform(-10, 40))
@@ -80,7 +80,7 @@ class SpawnedActors:
                 self.walkers.append(walker)
                 controllers.append(self._attach(self.library.find("controller.ai.walker"), np.eye(4), walker))
         tick()  # a controller can only start once its walker is in the world
-        for controller in cast(list[carla.WalkerAIController], controllers):
+        for controller in controllers:
             controller.start()
             self.stops.callback(controller.stop)
             controller.go_to_location(walkways[self.random.integers(len(walkways))])
@@ -93,7 +93,7 @@ class SpawnedActors:
         blueprint = self.library.find(f"sensor.{kind}")
         for name, value in attributes.items():
             blueprint.set_attribute(name, str(value))
-        sensor = cast(carla.Sensor, self._attach(blueprint, mount, vehicle))
+        sensor = self._attach(blueprint, mount, vehicle)
         sensor.listen(listener)
         self.stops.callback(sensor.stop)
 

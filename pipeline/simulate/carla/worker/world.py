@@ -52,4 +52,4 @@ class SynchronousWorld:
                 raise RuntimeError(response.error)
 
     def tick(self) -> int:
-        return self.world.tick(self.timeout)
+        return int(self.world.tick(self.timeout))
