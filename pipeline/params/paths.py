@@ -17,8 +17,8 @@ def local_paths(
         for name, field in type(value).model_fields.items():
             yield from local_paths(getattr(value, name), (*key, name), NAME_OR_PATH in field.metadata)
     elif isinstance(value, dict | tuple):
-        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from local_paths(item, (*key, name), may_be_path)
+        for place, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from local_paths(item, (*key, place), may_be_path)
     elif isinstance(value, Path):
         yield key, value
     elif isinstance(value, str) and may_be_path and Path(value).expanduser().exists():

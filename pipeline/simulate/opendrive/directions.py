@@ -26,7 +26,7 @@ def keeps_left(road: Element, default: str) -> bool:
 def driving_ways(lanes: dict[int, Element], left_hand_traffic: bool) -> dict[int, tuple[int, ...]]:
     """By lane id, for those of a section's lanes that routes may follow."""
     ways = {id: _ways(id, lane, left_hand_traffic) for id, lane in lanes.items() if _lane_type(lane) in CAR_LANES}
-    one_way = {id: way for id, way in ways.items() if len(way) == 1}
+    one_way: dict[int, tuple[int, ...]] = {id: way for id, way in ways.items() if len(way) == 1}
     # Beside one-way lanes, a lane for both ways is a place to wait before a turn. Alone, it is a narrow road.
     return one_way or ways
 
