@@ -77,7 +77,7 @@ def _check_size(width: int, height: int) -> None:
 
 def _open(path: Path) -> "av.container.InputContainer":
     # A file that is really a playlist must not make FFmpeg fetch anything.
-    container = av.open(path.absolute(), "r", options={"protocol_whitelist": "file"}, metadata_errors="replace")
+    container = av.open(path.absolute(), "r", options={"protocol_whitelist": "file"})
     if not container.streams.video or container.streams.video[0].codec_context is None:
         raise BadRecording("it has no video stream that can be decoded")
     stream = container.streams.video[0]

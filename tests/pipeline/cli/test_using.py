@@ -36,9 +36,11 @@ def test_doctor_passes_a_working_setup_and_names_each_problem(workspace, capsys)
         "simulate.pairs={simulator: carla, towns: [Town01], cases: 1000000000000}",
         "evaluate.depth={kind: unidepth, model: outputs}",
     )
-    with pytest.raises(UserError, match="4 of the checks failed"):
+    workspace.set("runtime.carla.environment=no-client", "caption.model=outputs")
+    with pytest.raises(UserError, match="5 of the checks failed"):
         examine(workspace.params)
-    assert re.findall(r"PROBLEM  (.+?):", capsys.readouterr().out) == ["disk", "CARLA", "source mine", "unidepth"]
+    problems = re.findall(r"PROBLEM  (.+?):", capsys.readouterr().out)
+    assert problems == ["disk", "CARLA's client", "CARLA's server", "source mine", "unidepth"]
 
 
 @pytest.mark.slow

@@ -25,7 +25,7 @@ from codrive.pipeline.params.files import preset, validated, with_overrides
 from codrive.pipeline.runner.stage import Context
 from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
 from codrive.pipeline.simulate.cases import Case, Recorder
-from codrive.pipeline.train import selection as select
+from codrive.pipeline.stages import select
 from tests.pipeline.ingest.recordings import numbered_frames, write_video
 
 EXACT = ("evaluate.depth.kind=exact", "evaluate.detector.kind=exact", "runtime.workers=1")

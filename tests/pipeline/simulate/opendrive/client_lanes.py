@@ -13,7 +13,8 @@ def pose(waypoint):
 
 
 town = carla.Map("town", Path(sys.argv[1]).read_text())
-waypoints = town.generate_waypoints(0.25)
+# Town03 has a lane of 1.3 mm that leads nowhere, in either direction.
+waypoints = [waypoint for waypoint in town.generate_waypoints(0.25) if waypoint.next(0.05) or waypoint.previous(0.05)]
 np.savez(
     sys.argv[2],
     poses=[pose(waypoint) for waypoint in waypoints],
