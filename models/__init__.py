@@ -1,8 +1,25 @@
 """What a checkpoint needs to run."""
 
-from codrive.models.cameras import Cameras
-from codrive.models.codec import PatchCodec
-from codrive.models.pipeline import CoDrivePipeline
-from codrive.models.transformer import CoDriveTransformer
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from codrive.models.cameras import Cameras
+    from codrive.models.codec import PatchCodec
+    from codrive.models.pipeline import CoDrivePipeline
+    from codrive.models.transformer import CoDriveTransformer
 
 __all__ = ["Cameras", "CoDrivePipeline", "CoDriveTransformer", "PatchCodec"]
+_MODULES = {
+    "Cameras": "cameras",
+    "CoDrivePipeline": "pipeline",
+    "CoDriveTransformer": "transformer",
+    "PatchCodec": "codec",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that commands which only read `sizes` or `catalogue` start without torch."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,142 +1,175 @@
-"""Local and global attention (equations 2, 3 and 23) with the camera branch, PRoPE (equation 6).
+"""Local and global attention (equations 2, 3 and 23) with the camera branch, PRoPE (equation 6), for any backbone.
 
 Each vehicle's rig is one batch entry, with its own copy of the condition tokens. Local attention is then ordinary
-attention, and global attention only adds the other rigs' keys. Nothing needs a mask.
+attention, global attention only adds the other rigs' keys, and causal attention is two calls. Nothing needs a mask.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
-from typing import cast
+from typing import Any, NamedTuple, Self, cast
 
 import torch
 import torch.nn.functional as F
-from diffusers.models.attention_processor import Attention
-from diffusers.models.normalization import RMSNorm
-from jaxtyping import Complex, Float
+from jaxtyping import Float
 from torch import Tensor
 
 from codrive.models.cameras import CameraTransforms
+from codrive.models.rotary import Rotary, rotate
 
 Heads = Float[Tensor, "rig token head channel"]
 
 
+class Projections(NamedTuple):
+    """Each is [rig, time, token, head, channel] for video, and [rig, token, head, channel] for text."""
+
+    query: Tensor
+    key: Tensor
+    value: Tensor
+
+
+class Attended(NamedTuple):
+    """Each has its queries' shape, with the heads joined."""
+
+    video: Tensor
+    camera: Tensor | None
+    text: Tensor | None
+
+
+class KeysAndValues(NamedTuple):
+    video_keys: Heads
+    video_values: Heads
+    text_keys: Heads
+    text_values: Heads
+
+    def up_to(self, tokens: int) -> Self:
+        return self._replace(video_keys=self.video_keys[:, :tokens], video_values=self.video_values[:, :tokens])
+
+    def followed_by(self, later: Self) -> Self:
+        return self._replace(
+            video_keys=torch.cat([self.video_keys, later.video_keys], dim=1),
+            video_values=torch.cat([self.video_values, later.video_values], dim=1),
+        )
+
+
+@dataclass
+class ContextCache:
+    """The keys and values of the context and the text. The first call that gets it fills it; later ones read it.
+
+    It holds for one context, prompt and set of cameras, so guidance needs one for each prompt.
+    """
+
+    blocks: list[dict[str, KeysAndValues]] = field(default_factory=list)  # by branch
+    conditions: Any = None
+    layout: tuple[int, ...] | None = None  # of the call that filled it
+
+
 @dataclass(frozen=True)
 class AttentionPlan:
-    """What a block attends to. It travels in the place of the stock block's attention mask."""
+    """What one block attends to."""
 
-    rigs_together: int  # 1 in local blocks, the number of vehicles in global ones
-    condition_lengths: tuple[int, ...]  # real condition tokens of each rig; they come first
-    cameras: CameraTransforms | None
-    image: tuple[int, int] = (1, 1)  # tokens in a view's height and width
+    rigs_together: int  # 1 in local blocks (equation 2), the number of vehicles in global ones (equation 3)
+    rotary: Rotary
+    image: tuple[int, int]  # tokens in a view's height and width
+    condition_lengths: tuple[int, ...] = ()  # real text tokens of each rig; they come first
+    cameras: CameraTransforms | None = None
     camera_pool: int = 1
+    context: int = 0  # the first frames, which like the text do not attend to the others
+    cache: dict[str, KeysAndValues] | None = None
+    recalls: bool = False  # the context and the text are in the cache, and not among the tokens
 
+    def attend(self, video: Projections, text: Projections | None = None) -> Attended:
+        """Attend in both branches. Text, if given, joins each under the same softmax. Heads do not mix."""
+        shape = (*video.query.shape[:3], -1)
+        frames = shape[1]
+        query, key, value = (part.flatten(1, 2) for part in video)
+        text_query, *of_text = text or (None, key[:, :0], value[:, :0])
 
-class CoDriveAttention:
-    """An attention processor for the stock dual-stream block."""
-
-    def __call__(
-        self,
-        attn: Attention,
-        hidden_states: Float[Tensor, "rig video width"],
-        encoder_hidden_states: Float[Tensor, "rig condition width"],
-        attention_mask: AttentionPlan,
-        image_rotary_emb: Complex[Tensor, "rig video 1 pair"],
-    ) -> tuple[Tensor, Tensor]:
-        query, key, value = _heads(hidden_states, attn.heads, attn.to_q, attn.to_k, attn.to_v)
-        text_query, text_key, text_value = _heads(
-            encoder_hidden_states, attn.heads, attn.add_q_proj, attn.add_k_proj, attn.add_v_proj
-        )
-        (video, *camera_branch), text = self.attend(
-            [_normalise(query, attn.norm_q), _normalise(key, attn.norm_k), value],
-            [_normalise(text_query, attn.norm_added_q), _normalise(text_key, attn.norm_added_k), text_value],
-            attention_mask,
-            image_rotary_emb,
-        )
-        video = attn.to_out[0](video.flatten(2))
-        if camera_branch:
-            video = video + attn.to_camera_out(camera_branch[0].flatten(2))
-        return video, attn.to_add_out(text.flatten(2))
-
-    def attend(
-        self, video: list[Heads], text: list[Heads], plan: AttentionPlan, rotary: Tensor
-    ) -> tuple[list[Heads], Heads]:
-        """From queries, keys and values to each branch's output for the video, and the text's. Heads do not mix."""
-        query, key, value = video
-        text_query, text_key, text_value = text
-
-        def attend(queries: Heads, keys: Heads, values: Heads) -> Heads:
-            if plan.rigs_together > 1 and plan.cameras and plan.cameras.neighbours:
-                return cast(Tensor, _attend_neighbours(queries, (keys, text_key), (values, text_value), plan))
-            keys = _gather(keys, text_key, plan.rigs_together)
-            values = _gather(values, text_value, plan.rigs_together)
-            return cast(Tensor, _attend_unpadded(queries, keys, values, text_key, plan))
-
-        joint = attend(torch.cat([_rotate(query, rotary), text_query], 1), _rotate(key, rotary), value)
-        branches = [joint[:, : query.shape[1]]]
-        if (cameras := plan.cameras) is not None:
+        rotated = KeysAndValues(rotate(key, self.rotary), value, *of_text)
+        output, text_output = self._branch("rope", rotate(query, self.rotary), text_query, rotated, frames)
+        camera_output = None
+        if (cameras := self.cameras) is not None:
             # PRoPE, equation 6: P Attention(P^T Q, P^-1 K, P^-1 V), without RoPE.
-            attended = attend(
-                cameras.apply(query, cameras.query),
-                cameras.apply(_pooled(key, plan), cameras.key),
-                cameras.apply(_pooled(value, plan), cameras.key),
-            )
-            branches.append(cameras.apply(attended, cameras.output))
-        return branches, joint[:, query.shape[1] :]
+            keys = cameras.apply(self._pooled(key), cameras.key)
+            values = cameras.apply(self._pooled(value), cameras.key)
+            queries = cameras.apply(query, cameras.query)
+            attended, _ = self._branch("camera", queries, None, KeysAndValues(keys, values, *of_text), frames)
+            camera_output = cameras.apply(attended, cameras.output).reshape(shape)
+        return Attended(output.reshape(shape), camera_output, None if text_output is None else text_output.flatten(2))
+
+    def _pooled(self, features: Heads) -> Heads:
+        """The mean of each square of tokens. They share a camera, so it may come before the camera's transform."""
+        if self.camera_pool == 1:
+            return features
+        images = features.reshape(-1, *self.image, features[0, 0].numel()).permute(0, 3, 1, 2)
+        means = F.avg_pool2d(images, self.camera_pool, ceil_mode=True).permute(0, 2, 3, 1)
+        return means.reshape(len(features), -1, *features.shape[2:])
+
+    # Else every length of text, and local and global blocks, would each compile anew.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _branch(
+        self, name: str, query: Heads, text_query: Heads | None, seen: KeysAndValues, frames: int
+    ) -> tuple[Heads, Heads | None]:
+        """One branch's output for the video, and for the text if it has queries."""
+        if self.recalls:
+            assert self.cache is not None
+            return self._over(query, self.cache[name].followed_by(seen)), None
+        if not self.context:
+            return self._with_text(query, text_query, seen)
+
+        context_queries = query.shape[1] // frames * self.context
+        context = seen.up_to(seen.video_keys.shape[1] // frames * self.context)
+        if self.cache is not None:
+            self.cache[name] = context
+        early, text = self._with_text(query[:, :context_queries], text_query, context)
+        return torch.cat([early, self._over(query[:, context_queries:], seen)], dim=1), text
+
+    def _with_text(self, query: Heads, text_query: Heads | None, seen: KeysAndValues) -> tuple[Heads, Heads | None]:
+        if text_query is None:
+            return self._over(query, seen), None
+        joint = self._over(torch.cat([query, text_query], dim=1), seen)
+        return joint[:, : query.shape[1]], joint[:, query.shape[1] :]
+
+    def _over(self, query: Heads, seen: KeysAndValues) -> Heads:
+        together = self.rigs_together
+        if together > 1 and self.cameras and self.cameras.neighbours:
+            lengths = self.condition_lengths or (0,) * len(query)
+            return _over_neighbours(query, seen, self.cameras.neighbours, lengths)
+        if not seen.text_keys.shape[1]:  # a group of rigs is then one sequence
+            groups = (part.reshape(len(part) // together, -1, *part.shape[2:]) for part in (query, *seen[:2]))
+            return attention(*groups).reshape(query.shape)
+        keys = _gather(seen.video_keys, seen.text_keys, together)
+        values = _gather(seen.video_values, seen.text_values, together)
+        video_keys = together * seen.video_keys.shape[1]
+        return _over_real_keys(query, keys, values, [video_keys + length for length in self.condition_lengths])
 
 
-def _heads(tokens: Tensor, heads: int, *projections: torch.nn.Module) -> list[Heads]:
-    return [projection(tokens).unflatten(2, (heads, -1)) for projection in projections]
+def attention(query: Heads, key: Heads, value: Heads) -> Heads:
+    query, key, value = (part.transpose(1, 2) for part in (query, key, value))
+    return F.scaled_dot_product_attention(query, key, value).transpose(1, 2)
 
 
-def _normalise(features: Heads, norm: RMSNorm) -> Heads:
-    return F.rms_norm(features, features.shape[-1:], norm.weight.to(features.dtype), norm.eps).to(features.dtype)
-
-
-def _pooled(features: Heads, plan: AttentionPlan) -> Heads:
-    """The mean of each square of tokens. They share a camera, so it may come before the camera's transform."""
-    if plan.camera_pool == 1:
-        return features
-    images = features.reshape(-1, *plan.image, features[0, 0].numel()).permute(0, 3, 1, 2)
-    means = F.avg_pool2d(images, plan.camera_pool, ceil_mode=True).permute(0, 2, 3, 1)
-    return means.reshape(len(features), -1, *features.shape[2:])
-
-
-def _rotate(features: Heads, rotary: Complex[Tensor, "rig video 1 pair"]) -> Heads:
-    pairs = torch.view_as_complex(features.float().unflatten(-1, (-1, 2)))
-    return torch.view_as_real(pairs * rotary).flatten(-2).to(features.dtype)
-
-
-def _gather(video: Heads, conditions: Heads, together: int) -> Heads:
-    """For each rig: the video tokens of its whole group, then its own condition tokens."""
+def _gather(video: Heads, text: Heads, together: int) -> Heads:
+    """For each rig: the video tokens of its whole group, then its own text."""
     group = video.reshape(-1, 1, together * video.shape[1], *video.shape[2:]).expand(-1, together, -1, -1, -1)
-    return torch.cat([group, conditions.unflatten(0, (-1, together))], dim=2).flatten(0, 1)
+    return torch.cat([group, text.unflatten(0, (-1, together))], dim=2).flatten(0, 1)
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _attend_neighbours(
-    query: Heads, key: tuple[Heads, Heads], value: tuple[Heads, Heads], plan: AttentionPlan
+def _over_neighbours(
+    query: Heads, seen: KeysAndValues, neighbours: tuple[tuple[int, ...], ...], lengths: tuple[int, ...]
 ) -> Heads:
-    """One call for each rig, over its neighbours' video tokens and its own real condition tokens."""
-    assert plan.cameras and plan.cameras.neighbours  # noqa: PT018
+    """One call for each rig, over its neighbours' video tokens and its own real text."""
     outputs = []
-    for rig, (near, length) in enumerate(zip(plan.cameras.neighbours, plan.condition_lengths, strict=True)):
-        keys, values = (
-            torch.cat([*(video[other] for other in near), text[rig, :length]]) for video, text in (key, value)
-        )
-        parts = [part.transpose(0, 1)[None] for part in (query[rig], keys, values)]
-        outputs.append(F.scaled_dot_product_attention(parts[0], parts[1], parts[2]).transpose(1, 2))
+    for rig, (near, length) in enumerate(zip(neighbours, lengths, strict=True)):
+        keys = torch.cat([*(seen.video_keys[other] for other in near), seen.text_keys[rig, :length]])
+        values = torch.cat([*(seen.video_values[other] for other in near), seen.text_values[rig, :length]])
+        outputs.append(attention(query[rig, None], keys[None], values[None]))
     return torch.cat(outputs)
 
 
-# Else every length of text would compile anew.
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _attend_unpadded(query: Heads, key: Heads, value: Heads, conditions: Heads, plan: AttentionPlan) -> Heads:
-    """One fused call for each run of rigs with equally many condition tokens, over real keys only."""
-    runs = [(length, len(list(rigs))) for length, rigs in groupby(plan.condition_lengths)]
+def _over_real_keys(query: Heads, key: Heads, value: Heads, real_keys: list[int]) -> Heads:
+    """One fused call for each run of rigs with equally many real keys."""
+    runs = [(real, len(list(rigs))) for real, rigs in groupby(real_keys)]
     sizes = [size for _, size in runs]
-    outputs = []
-    for (length, _), *parts in zip(runs, query.split(sizes), key.split(sizes), value.split(sizes), strict=True):
-        queries, keys, values = (part.transpose(1, 2) for part in parts)
-        real = key.shape[1] - conditions.shape[1] + length
-        outputs.append(F.scaled_dot_product_attention(queries, keys[:, :, :real], values[:, :, :real]).transpose(1, 2))
-    return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+    parts = zip(runs, query.split(sizes), key.split(sizes), value.split(sizes), strict=True)
+    outputs = [attention(queries, keys[:, :real], values[:, :real]) for (real, _), queries, keys, values in parts]
+    return cast(Tensor, torch.cat(outputs) if len(outputs) > 1 else outputs[0])

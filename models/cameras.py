@@ -1,7 +1,7 @@
 """Camera geometry: from poses and intrinsics to the matrices of the camera branch, PRoPE (equations 4-6)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -36,16 +36,26 @@ class Cameras:
 class CameraTransforms:
     """Equation 6's matrices, transposed to act on rows of features, with one entry per image."""
 
-    query: Float[Tensor, "image block block"]
-    key: Float[Tensor, "image block block"]
-    output: Float[Tensor, "image block block"]
+    query: Float[Tensor, "rig time view block block"]
+    key: Float[Tensor, "rig time view block block"]
+    output: Float[Tensor, "rig time view block block"]
     neighbours: tuple[tuple[int, ...], ...] | None = None  # that each rig attends to; None is its whole scene
 
     @staticmethod
     def apply(features: Float[Tensor, "rig token head channel"], matrices: Tensor) -> Tensor:
         """Each image's tokens are adjacent, so this is one batched product."""
+        matrices = matrices.flatten(0, 2)
         rows = features.reshape(len(matrices), -1, matrices.shape[-1])
-        return torch.bmm(rows, matrices.to(features.dtype)).view(features.shape)
+        rounded = matrices.to(features.dtype)
+        if features.dtype.itemsize >= matrices.dtype.itemsize:
+            return torch.bmm(rows, rounded).view(features.shape)
+        # bf16 would move a camera by up to 1 m. Adding the product with what the rounding lost leaves millimetres,
+        # and moves half as many bytes as a product in fp32.
+        lost = (matrices - rounded).to(features.dtype)
+        return torch.baddbmm(torch.bmm(rows, lost), rows, rounded).view(features.shape)
+
+    def since(self, frame: int) -> Self:
+        return replace(self, query=self.query[:, frame:], key=self.key[:, frame:], output=self.output[:, frame:])
 
 
 def invert_rigid(a_from_b: Float[Tensor, "*shape 4 4"]) -> Float[Tensor, "*shape 4 4"]:
@@ -81,7 +91,7 @@ def camera_transforms(
     identity = torch.eye(math.gcd(head_channels, 16) // 4, device=device)
 
     def blocks(matrices: Tensor) -> Tensor:
-        per_image = rearrange(matrices, "b t n m i j -> (b n t m) i j").to(device, torch.float32)
-        return torch.kron(identity[None], per_image.contiguous())
+        per_image = rearrange(matrices, "b t n m i j -> (b n) t m i j").to(device, torch.float32)
+        return torch.kron(identity[None, None, None], per_image.contiguous())
 
     return CameraTransforms(query=blocks(projection), key=blocks(inverse.mT), output=blocks(projection.mT))

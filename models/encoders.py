@@ -1,6 +1,6 @@
 """The frozen models around the denoiser: pixels and text in, latents and embeddings out."""
 
-from typing import Any, cast
+from typing import Any
 
 import diffusers
 import numpy as np
@@ -11,13 +11,13 @@ from jaxtyping import Float, UInt8
 from PIL import Image
 from torch import Tensor
 
+from codrive.models.backbones import family_name, family_named
+from codrive.models.backbones.family import Family
 from codrive.models.cameras import Cameras
-from codrive.models.codec import PatchCodec
 from codrive.models.flow import Conditions, Prompt
 from codrive.models.reprojection import Reprojection, reproject
-from codrive.models.streaming import in_chunks
+from codrive.models.sizes import TIME_STRIDE
 
-CHUNK = 24 * 40  # latents that the VAE works on at once: one latent frame at the paper's size, more of a smaller one
 Frames = UInt8[np.ndarray, "vehicle view time height width 3"]
 Pixels = Float[Tensor, "vehicle view 3 time height width"]  # in [-1, 1]
 SceneLatents = Float[Tensor, "vehicle view channel time height width"]
@@ -32,12 +32,8 @@ def to_frames(pixels: Pixels) -> Frames:
     return rearrange(levels, "n m c t h w -> n m t h w c").cpu().numpy()
 
 
-def _frames_at_once(video: Tensor, latent_side: int) -> int:
-    return max(CHUNK * latent_side**2 // (video.shape[-2] * video.shape[-1]), 1)
-
-
 class EncodersMixin:
-    """Either HunyuanVideo-1.5's encoders, or a `PatchCodec` with any text encoder from transformers."""
+    """Either a pretrained backbone's encoders, or a small codec with any text encoder from transformers."""
 
     vae: Any
     text_encoder: Any
@@ -50,47 +46,38 @@ class EncodersMixin:
     painter: Any
     config: Any
 
+    time_stride = TIME_STRIDE
+
     @property
-    def time_stride(self) -> int:
-        return int(self.vae.config.temporal_compression_ratio)
+    def encoders_family(self) -> type[Family]:
+        """The family whose encoders these are. `Family` itself serves a small codec."""
+        name = family_name(self.vae)
+        return family_named(name) if name else Family  # type: ignore[type-abstract]
+
+    @property
+    def latent_side(self) -> int:
+        return self.encoders_family.latent_side(self.vae)
 
     @torch.no_grad()
     def encode_video(self, pixels: Pixels) -> SceneLatents:
-        """One view at a time, and with the backbone's VAE a few frames at a time, which bounds the memory."""
-
-        def encode(view: Tensor) -> Any:
-            if isinstance(self.vae, PatchCodec):
-                return self.vae.encode(view.to(self.vae.device, self.vae.dtype)).latent_dist.mode()
-            frames = self.time_stride * _frames_at_once(view, self.vae.config.spatial_compression_ratio)
-            means_and_spreads = torch.cat(list(in_chunks(self.vae.encoder, view, frames)), dim=2)
-            return means_and_spreads.chunk(2, dim=1)[0]
-
-        latents = torch.cat([encode(view) for view in pixels.flatten(0, 1).split(1)]).float()
-        return cast(Tensor, (latents * self.vae.config.scaling_factor).unflatten(0, pixels.shape[:2]))
+        """One view at a time, which bounds the memory."""
+        encode = self.encoders_family.encode_view
+        latents = torch.cat([encode(self.vae, view) for view in pixels.flatten(0, 1).split(1)])
+        return latents.reshape(*pixels.shape[:2], *latents.shape[1:])
 
     @torch.no_grad()
     def decode_video(self, latents: SceneLatents) -> Frames:
         def decode(view: Tensor) -> np.ndarray:
-            whole = isinstance(self.vae, PatchCodec)
-            chunks = (
-                [self.vae.decode(view).sample] if whole else in_chunks(self.vae.decoder, view, _frames_at_once(view, 1))
-            )
-            return np.concatenate([to_frames(chunk[None])[0, 0] for chunk in chunks])
+            runs = self.encoders_family.decode_view(self.vae, view)
+            return np.concatenate([to_frames(run[None])[0, 0] for run in runs])
 
-        views = (latents.flatten(0, 1) / self.vae.config.scaling_factor).to(self.vae.device, self.vae.dtype).split(1)
-        frames = np.stack([decode(view) for view in views])
+        frames = np.stack([decode(view) for view in latents.flatten(0, 1).split(1)])
         return frames.reshape(*latents.shape[:2], *frames.shape[1:])
 
     @torch.no_grad()
     def encode_text(self, prompt: str) -> Prompt:
-        device = self.text_encoder.device
-        if self.text_encoder_2 is None:
-            tokens = self.tokenizer(prompt, truncation=True, return_tensors="pt").to(device)
-            return Prompt(self.text_encoder(**tokens).last_hidden_state[0].float())
-        stock = diffusers.HunyuanVideo15ImageToVideoPipeline
-        text, real = stock._get_mllm_prompt_embeds(self.text_encoder, self.tokenizer, prompt, device)
-        glyphs, quoted = stock._get_byt5_prompt_embeds(self.tokenizer_2, self.text_encoder_2, prompt, device)
-        return Prompt(text[real.bool()].float(), glyphs[quoted.bool()].float() if quoted.any() else None)
+        text, glyphs = self.encoders_family.encode_text(self, prompt)
+        return Prompt(text.float(), None if glyphs is None else glyphs.float())
 
     @torch.no_grad()
     def encode_images(self, first_frames: Pixels) -> Float[Tensor, "vehicle token width"] | None:

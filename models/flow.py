@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 import torch
 from einops import rearrange
 from jaxtyping import Bool, Float
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from codrive.models.attention import ContextCache
 from codrive.models.cameras import Cameras, CameraTransforms
 
 Latents = Float[Tensor, "batch vehicle view channel time height width"]
@@ -23,11 +24,13 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Conditions:
-    first: Float[Tensor, "batch vehicle view channel 1 height width"]
+    first: Float[Tensor, "batch vehicle view channel known height width"]  # clean; usually one latent frame
     prompts: Sequence[Prompt]
     cameras: Cameras | CameraTransforms | None = None  # one pose per latent frame
     reprojected: Latents | None = None
     images: Float[Tensor, "batch vehicle token width"] | None = None
+    frame_indices: Tensor | None = None  # each latent frame's place in time: [time] or [batch, time]
+    context: int = 0  # the first latent frames, which do not attend to the later ones and are not predicted
 
 
 def widen(latents: Latents) -> Float[Tensor, "batch channel time height wide"]:
@@ -43,16 +46,22 @@ def _padded(rows: list[Tensor | None], like: Tensor) -> tuple[Tensor | None, Boo
     return pad_sequence(filled, batch_first=True), torch.arange(int(lengths.max())) < lengths[:, None]
 
 
-def velocity(model: nn.Module, noisy: Latents, time: Float[Tensor, " batch"], conditions: Conditions) -> Latents:
-    """The backbone's image-to-video input is the noisy latent, the first frame's latent, and a mask that marks it."""
-    vehicles, views, channels = noisy.shape[1:4]
-    known = noisy.new_zeros(*noisy.shape[:3], channels + 1, *noisy.shape[4:])
-    known[:, :, :, :channels, :1] = conditions.first
-    known[:, :, :, channels, 0] = 1
+def unpredicted_frames(model: Any, conditions: Conditions) -> int:
+    """The first latent frames, for which the model's output means nothing."""
+    return max(conditions.context, conditions.first.shape[4] if model.family.replaces_known else 0)
+
+
+def velocity(
+    model: Any,
+    noisy: Latents,
+    time: Float[Tensor, " batch *time"],
+    conditions: Conditions,
+    cache: ContextCache | None = None,
+) -> Latents:
+    vehicles, views = noisy.shape[1:3]
     glyphs, glyph_mask = _padded([prompt.glyphs for prompt in conditions.prompts], noisy)
     predicted = model(
-        widen(torch.cat([noisy, known], dim=3)),
-        1000 * time.to(noisy.dtype),
+        *model.family.model_input(widen(noisy), widen(conditions.first), 1000 * time.to(noisy.dtype)),
         *_padded([prompt.text for prompt in conditions.prompts], noisy),
         encoder_hidden_states_2=glyphs,
         encoder_attention_mask_2=glyph_mask,
@@ -61,6 +70,9 @@ def velocity(model: nn.Module, noisy: Latents, time: Float[Tensor, " batch"], co
         reprojected=None if conditions.reprojected is None else widen(conditions.reprojected),
         vehicles=vehicles,
         views=views,
+        frame_indices=conditions.frame_indices,
+        context=conditions.context,
+        cache=cache,
         return_dict=False,
     )[0]
     return cast(Tensor, rearrange(predicted, "b c t h (n m w) -> b n m c t h w", n=vehicles, m=views))
@@ -73,7 +85,8 @@ def flow_times(quantile: Tensor, shift: float) -> Tensor:
 
 
 def flow_loss(
-    model: nn.Module, latents: Latents, noise: Latents, time: Float[Tensor, " batch"], conditions: Conditions
+    model: Any, latents: Latents, noise: Latents, time: Float[Tensor, " batch *time"], conditions: Conditions
 ) -> Float[Tensor, " batch"]:
-    noisy = torch.lerp(latents, noise, time.view(-1, 1, 1, 1, 1, 1, 1))
-    return (velocity(model, noisy, time, conditions).float() - (noise - latents)).square().flatten(1).mean(dim=1)
+    noisy = torch.lerp(latents, noise, time.view(len(time), 1, 1, 1, -1, 1, 1))  # equation 8
+    error = velocity(model, noisy, time, conditions).float() - (noise - latents)  # equation 9
+    return error[:, :, :, :, unpredicted_frames(model, conditions) :].square().flatten(1).mean(dim=1)

@@ -8,15 +8,16 @@ from typing import Any, Self, cast
 
 import numpy as np
 import torch
-from diffusers import DiffusionPipeline, FlowMatchEulerDiscreteScheduler, ModelMixin
+from diffusers import DiffusionPipeline, FlowMatchEulerDiscreteScheduler, ModelMixin, SchedulerMixin
 from diffusers.utils.torch_utils import randn_tensor
 from jaxtyping import Float, UInt8
 from transformers import BaseImageProcessor, PreTrainedModel, PreTrainedTokenizerBase
 
+from codrive.models.backbones import family_name, family_named
 from codrive.models.cameras import Cameras
 from codrive.models.depth import DepthNet
 from codrive.models.encoders import EncodersMixin, Frames, Pixels, to_frames, to_pixels
-from codrive.models.flow import Conditions, Latents, velocity
+from codrive.models.flow import Conditions, Latents, unpredicted_frames, velocity
 from codrive.models.painter import Painter
 from codrive.models.reprojection import MASKS, Reprojection
 from codrive.models.transformer import CoDriveTransformer
@@ -46,7 +47,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         vae: ModelMixin,
         text_encoder: PreTrainedModel,
         tokenizer: PreTrainedTokenizerBase,
-        scheduler: FlowMatchEulerDiscreteScheduler,
+        scheduler: SchedulerMixin,
         transformer: CoDriveTransformer | None = None,
         depth: DepthNet | None = None,
         painter: Painter | None = None,
@@ -84,11 +85,13 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
 
     @classmethod
     def from_backbone(cls, stock: DiffusionPipeline, **options: Any) -> Self:
-        """Wrap a `HunyuanVideo15ImageToVideoPipeline`. `options` are those of `CoDriveTransformer`."""
+        """Wrap diffusers' pipeline of HunyuanVideo-1.5 or Wan2.2-TI2V. `options` are those of `CoDriveTransformer`."""
+        if (family := family_name(stock)) is None:
+            raise ValueError(f"{type(stock).__name__} is not an image-to-video pipeline of HunyuanVideo-1.5 or Wan")
         return cls(
-            **{name: getattr(stock, name) for name in SHARED},
+            **{name: getattr(stock, name, None) for name in SHARED},
             transformer=CoDriveTransformer.from_backbone(stock.transformer, **options),
-            guidance=stock.guider.guidance_scale,
+            guidance=family_named(family).stock_guidance(stock),
         )
 
     def __call__(
@@ -152,7 +155,9 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
 
         first = conditions.first
         latents = randn_tensor((*first.shape[:4], latent_frames, *first.shape[5:]), generator, first.device)
-        self.scheduler.set_timesteps(sigmas=np.linspace(1, 0, steps + 1)[:-1], device=first.device)
+        self.transformer.family.set_timesteps(self.scheduler, steps, first.device)
+        # Wan's scheduler, UniPC, is a multistep solver itself.
+        multistep = self.config["solver"] == "multistep" and isinstance(self.scheduler, FlowMatchEulerDiscreteScheduler)
         half_precision = self.transformer.dtype != torch.float32
         step_sizes = -self.scheduler.sigmas.diff()
         guidance_delta = torch.zeros_like(latents)
@@ -166,10 +171,12 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
                     guidance_delta = (guidance - 1) * (prompted - plain)
             guided = prompted + guidance_delta
             slope = guided
-            if self.config["solver"] == "multistep" and previous_velocity is not None:  # Adams-Bashforth
+            if multistep and previous_velocity is not None:  # Adams-Bashforth
                 slope = guided + (guided - previous_velocity) * step_sizes[step] / (2 * step_sizes[step - 1])
             latents = self.scheduler.step(slope, timestep, latents, return_dict=False)[0]
             previous_velocity = guided
+        given = min(unpredicted_frames(self.transformer, conditions), first.shape[4])
+        latents[:, :, :, :, :given] = first[:, :, :, :, :given]
         return cast(torch.Tensor, latents)
 
     @torch.no_grad()
@@ -210,7 +217,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
             )
         if (frames - 1) % self.time_stride:
             raise ValueError(f"cameras hold {frames} poses, and the codec needs {self.time_stride}k+1")
-        multiple = self.vae.config.spatial_compression_ratio * self.transformer.backbone_config.patch_size
+        multiple = self.latent_side * self.transformer.family.patch[1]
         if first_frames.shape[2] % multiple or first_frames.shape[3] % multiple:
             raise ValueError(
                 f"the images are {first_frames.shape[2:4]}; height and width must be multiples of {multiple}"

@@ -32,7 +32,7 @@ class ScratchAids(nn.Module):
     def normalised(self, inputs: list[Tensor], timestep: Float[Tensor, " batch"]) -> list[Tensor]:
         """Bring the model's input and the reprojection, if there is one, to unit size. Masks stay as they are."""
         channels = len(self.trust)
-        t = (timestep / 1000).view(-1, 1, 1, 1, 1)
+        t = (timestep / 1000).view(len(timestep), 1, -1, 1, 1)
         noisy, first, mask = inputs[0].split([channels, channels, 1], dim=1)
         noisy = noisy / (t**2 + ((1 - t) * self.scale) ** 2).sqrt()
         rest = [torch.cat([extra[:, :channels] / self.scale, extra[:, channels:]], dim=1) for extra in inputs[1:]]
@@ -50,12 +50,12 @@ class ScratchAids(nn.Module):
     def velocity(self, output: Tensor, model_input: Tensor, reprojected: Tensor | None, timestep: Tensor) -> Tensor:
         """The exact velocity if each channel is Gaussian around the network's guess, with a learned spread."""
         channels = len(self.trust)
-        t = (timestep / 1000).view(-1, 1, 1, 1, 1)
+        t = (timestep / 1000).view(len(timestep), 1, -1, 1, 1)
         noisy, first, is_first = model_input.split([channels, channels, 1], dim=1)
         guess = self.scale * output
         if reprojected is not None:
             guess = guess + self.trust.view(-1, 1, 1, 1) * reprojected[:, :channels]
         guess = torch.where(is_first > 0, first, guess)
         variance = (self.scale * self.log_spread.exp().view(-1, 1, 1, 1)) ** 2 * (1 - is_first)
-        gain = (t - (1 - t) * variance) / (t**2 + (1 - t) ** 2 * variance)
+        gain = (t - (1 - t) * variance) / (t**2 + (1 - t) ** 2 * variance).clamp(min=1e-12)
         return cast(Tensor, gain * (noisy - (1 - t) * guess) - guess)

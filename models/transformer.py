@@ -1,27 +1,25 @@
-"""The CoDrive denoiser: HunyuanVideo-1.5's modules, run over several vehicles and views (section 3.1)."""
+"""The CoDrive denoiser: a backbone's modules, run over several vehicles and views (section 3.1)."""
 
 from dataclasses import replace
 from typing import Any, Literal, Self, cast
 
 import torch
-from diffusers import HunyuanVideo15Transformer3DModel
+import torch.nn.functional as F
 from diffusers.configuration_utils import ConfigMixin, register_to_config
 from diffusers.loaders import PeftAdapterMixin
 from diffusers.models.modeling_outputs import Transformer2DModelOutput
 from diffusers.models.modeling_utils import ModelMixin
-from diffusers.models.transformers.transformer_hunyuan_video15 import HunyuanVideo15PatchEmbed
-from einops import rearrange, repeat
-from jaxtyping import Complex, Float
+from jaxtyping import Float, Real
 from torch import Tensor, nn
 
-from codrive.models.attention import AttentionPlan, CoDriveAttention
+from codrive.models.attention import AttentionPlan, ContextCache
+from codrive.models.backbones import family_name, family_named
+from codrive.models.backbones.family import DenoiserInputs, TokenGrid, Wide
 from codrive.models.cameras import Cameras, CameraTransforms, camera_transforms
-from codrive.models.conditions import embed_conditions
 from codrive.models.neighbours import sharing_ground
-from codrive.models.reprojection import MASKS
-from codrive.models.scratch import ScratchAids, zeroed
+from codrive.models.rotary import Rotary, rotary_embedding
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def is_added(weight: str) -> bool:
@@ -30,10 +28,10 @@ def is_added(weight: str) -> bool:
 
 
 class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
-    """Holds the stock model's modules under their stock names, plus one `to_camera_out` in each block.
+    """Holds a backbone's modules under their stock names, plus one `to_camera_out` in each block.
 
     Args:
-        backbone: the arguments of `HunyuanVideo15Transformer3DModel`.
+        backbone: the family's sizes. For a pretrained one, the arguments of diffusers' class.
         attention: whether vehicles attend to each other in every `global_every`-th block, in none, or in all.
         geometry: the camera branch's reference frame: one for the scene, one per vehicle, or no branch.
         translation_scale: metres per unit of translation in the camera branch.
@@ -41,11 +39,13 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         rope_width: whether RoPE's width index runs across the wide latent or restarts in each view.
         reach: in global blocks, attend only to vehicles that see the same ground within this many metres.
         reprojection: take the first frames, reprojected into each commanded camera, as a further condition.
-        scratch_aids: add the two small modules that speed up training from scratch.
+        scratch_aids: the model was trained from scratch, with the family's aids for that.
+        family: a name in `backbones.FAMILIES`.
+        extra_channels: how many channels, such as masks, follow the latents in the reprojection.
     """
 
     _supports_gradient_checkpointing = True
-    _no_split_modules = HunyuanVideo15Transformer3DModel._no_split_modules
+    _no_split_modules = ["HunyuanBlock", "WanBlock", "HunyuanVideo15TokenRefiner"]  # noqa: RUF012
 
     @register_to_config
     def __init__(
@@ -61,35 +61,28 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         reprojection: bool = False,
         scratch_aids: bool = False,
         format_version: int = FORMAT_VERSION,
+        family: str = "hunyuan",
+        extra_channels: int = 2,
     ) -> None:
         super().__init__()
         if format_version > FORMAT_VERSION:
             raise ValueError(f"this model has format {format_version}; this CoDrive reads up to {FORMAT_VERSION}")
-        stock = HunyuanVideo15Transformer3DModel(**backbone)
-        self.backbone_config = stock.config
-        for name, module in stock.named_children():
-            self.add_module(name, module)
-        width = stock.proj_out.in_features
-        if geometry != "none" and stock.config.attention_head_dim % 4:
+        self.family = family_named(family)(backbone)
+        self.has_cameras = geometry != "none"
+        self.reprojected_channels = self.family.channels + extra_channels
+        if self.has_cameras and self.family.head_width % 4:
             raise ValueError("the camera branch needs heads whose width is a multiple of 4")
-        for block in self.transformer_blocks:
-            block.attn.set_processor(CoDriveAttention())
-            if geometry != "none":
-                block.attn.to_camera_out = zeroed(nn.Linear(width, width))
-        if reprojection:
-            patch = stock.x_embedder.proj.kernel_size
-            self.reprojection_embedder = zeroed(
-                HunyuanVideo15PatchEmbed(patch, stock.config.out_channels + MASKS, width)
-            )
-        self.aids = ScratchAids(width, stock.config.out_channels) if scratch_aids else None
+        self.family.add_modules(self)
         self.gradient_checkpointing = False
 
     @classmethod
-    def from_backbone(cls, stock: HunyuanVideo15Transformer3DModel, **options: Any) -> Self:
+    def from_backbone(cls, stock: ModelMixin, **options: Any) -> Self:
         """Wrap a stock model. The two share its weights, and the stock model stays usable."""
+        if (family := family_name(stock)) is None:
+            raise ValueError(f"{type(stock).__name__} is neither HunyuanVideo-1.5's denoiser nor Wan's")
         backbone = {key: value for key, value in stock.config.items() if not key.startswith("_")}
         with torch.device("meta"):
-            model: Self = cls(backbone, **options)
+            model: Self = cls(backbone, family=family, **options)
         added = {
             name: torch.zeros(weight.shape, dtype=stock.dtype, device=stock.device)
             for name, weight in model.state_dict().items()
@@ -101,21 +94,20 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
 
     @classmethod
     def from_scratch(cls, backbone: dict[str, Any], latent_spread: float, **options: Any) -> Self:
-        """A new model in which every block starts as the identity."""
         model = cls(backbone, scratch_aids=True, **options)
         with torch.no_grad():
-            for block in model.transformer_blocks:
-                for module in (block.attn.to_out, block.attn.to_add_out, block.ff.net[-1], block.ff_context.net[-1]):
-                    zeroed(module)
-                # Gates start open: behind a closed one, a projection that is zero would get no gradient.
-                for norm in (block.norm1, block.norm1_context):
-                    zeroed(norm).linear.bias.view(6, -1)[[2, 5]] = 1
-            zeroed(model.norm_out)
-            zeroed(model.proj_out)
-            model.cond_type_embed.weight.mul_(0.1)
-            assert model.aids is not None
-            model.aids.scale.fill_(latent_spread)
+            model.family.initialise(model, latent_spread)
         return cast(Self, model)
+
+    @property
+    def layers(self) -> nn.ModuleList:
+        """The blocks, which each family keeps under its stock name."""
+        return cast(nn.ModuleList, getattr(self, self.family.blocks))
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """That of the matrices: diffusers keeps some of Wan's small weights in fp32."""
+        return next(weight.dtype for weight in self.layers.parameters() if weight.ndim == 2)
 
     def is_global(self, block: int) -> bool:
         every = self.config["global_every"]
@@ -125,13 +117,13 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
 
     def prepare_cameras(self, cameras: Cameras) -> CameraTransforms | None:
         """The camera branch's matrices, from one pose per latent frame. A sampler calls this once for all its steps."""
-        if self.config["geometry"] == "none":
+        if not self.has_cameras:
             return None
         transforms = camera_transforms(
-            cameras.every(self.backbone_config.patch_size_t),
+            cameras.every(self.family.patch[0]),
             self.config["translation_scale"],
             self.config["geometry"] == "per_vehicle",
-            self.backbone_config.attention_head_dim,
+            self.family.head_width,
             self.device,
         )
         vehicles = cameras.intrinsics.shape[1]
@@ -146,10 +138,10 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
 
     def forward(
         self,
-        hidden_states: Float[Tensor, "batch channel time height wide"],
-        timestep: Float[Tensor, " batch"],
+        hidden_states: Wide,
+        timestep: Float[Tensor, " batch *time"],
         encoder_hidden_states: Float[Tensor, "batch text width"],
-        encoder_attention_mask: Tensor,
+        encoder_attention_mask: Tensor | None = None,
         timestep_r: Tensor | None = None,
         encoder_hidden_states_2: Tensor | None = None,
         encoder_attention_mask_2: Tensor | None = None,
@@ -157,75 +149,130 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         attention_kwargs: dict[str, Any] | None = None,
         return_dict: bool = True,
         *,
+        encoder_hidden_states_image: Tensor | None = None,
         cameras: Cameras | CameraTransforms | None = None,
-        reprojected: Float[Tensor, "batch channel_and_masks time height wide"] | None = None,
+        reprojected: Wide | None = None,
         vehicles: int | None = None,
         views: int | None = None,
+        frame_indices: Real[Tensor, "*batch time"] | None = None,
+        context: int = 0,
+        cache: ContextCache | None = None,
     ) -> tuple[Tensor] | Transformer2DModelOutput:
-        """The stock arguments, on the wide latent of equation 1. `Cameras` imply `vehicles` and `views`."""
-        if attention_kwargs:
-            raise ValueError("attention_kwargs are not supported")
+        """The stock arguments, on the wide latent of equation 1. `Cameras` imply `vehicles` and `views`.
+
+        Args:
+            timestep: one for each sample, or one for each sample and latent frame.
+            frame_indices: each latent frame's place in time, for RoPE. By default they are adjacent.
+            context: the first latent frames, which like the text do not attend to the later ones. Their output is zero,
+                and so is their timestep unless each frame has its own.
+            cache: keeps the context's keys and values, so that later calls compute only the other frames.
+        """
+        extras = self._extras(
+            timestep_r=timestep_r,
+            encoder_hidden_states_2=encoder_hidden_states_2,
+            encoder_attention_mask_2=encoder_attention_mask_2,
+            image_embeds=image_embeds,
+            encoder_hidden_states_image=encoder_hidden_states_image,
+            attention_kwargs=attention_kwargs or None,
+        )
         if isinstance(cameras, Cameras):
             vehicles, views = cameras.world_from_camera.shape[2:4]
             cameras = self.prepare_cameras(cameras)
-        patch = self.backbone_config.patch_size
-        patch_time = self.backbone_config.patch_size_t
-        batch, _, frames, height, wide = hidden_states.shape
-        grid = {"t": frames // patch_time, "h": height // patch, "n": vehicles or 1, "m": views or 1}
-        if wide % (grid["n"] * grid["m"] * patch):
-            raise ValueError(f"a latent {wide} wide does not split into {grid['n']} vehicles of {grid['m']} views")
-        if cameras is not None and len(cameras.query) != batch * grid["t"] * grid["n"] * grid["m"]:
-            raise ValueError(f"cameras must hold one pose per sample, view and latent frame ({batch} x {frames} here)")
-
-        inputs = [hidden_states] if reprojected is None else [hidden_states, reprojected]
-        if self.aids is not None:
-            inputs = self.aids.normalised(inputs, timestep)
-        video = self.x_embedder(inputs[0])
-        if reprojected is not None:
-            video = video + self.reprojection_embedder(inputs[1])
-        # Tokens are ordered by image, not as in equation 16: attention ignores the order, and images stay contiguous.
-        video = rearrange(video, "b (t h n m w) c -> (b n) (t m h w) c", **grid)
-        image = grid["h"], wide // (grid["n"] * grid["m"] * patch)
-        if self.aids is not None:
-            video = self.aids.add_positions(video, *image)
-        conditions, lengths = embed_conditions(
-            self,
-            timestep,
-            grid["n"],
-            (encoder_hidden_states, encoder_attention_mask),
-            (encoder_hidden_states_2, encoder_attention_mask_2),
-            image_embeds,
+        grid = self._grid(hidden_states, vehicles or 1, views or 1, cameras)
+        timestep = self._timesteps(timestep, hidden_states.shape[2], context)
+        inputs = DenoiserInputs(
+            grid, hidden_states, timestep, reprojected, encoder_hidden_states, encoder_attention_mask, extras, context
         )
-        time = self.time_embed(timestep, timestep_r=timestep_r).repeat_interleave(grid["n"], dim=0)
-        rotary = self._rotary_embedding(hidden_states, grid)
-        for index, block in enumerate(self.transformer_blocks):
-            plan = AttentionPlan(
-                grid["n"] if self.is_global(index) else 1, lengths, cameras, image, self.config["camera_pool"]
-            )
-            if self.gradient_checkpointing and torch.is_grad_enabled():
-                video, conditions = self._gradient_checkpointing_func(block, video, conditions, time, plan, rotary)
-            else:
-                video, conditions = block(video, conditions, time, plan, rotary)
+        if frame_indices is None:
+            frame_indices = torch.arange(hidden_states.shape[2], device=hidden_states.device)
+        if frame_indices.shape[-1] != hidden_states.shape[2]:
+            raise ValueError(f"frame_indices must hold one number for each of {hidden_states.shape[2]} latent frames")
 
-        sample = rearrange(
-            self.proj_out(self.norm_out(video, time)),
-            "(b n) (t m h w) (c pt ph pw) -> b c (t pt) (h ph) (n m w pw)",
-            **grid,
-            pt=patch_time,
-            ph=patch,
-            pw=patch,
-        )
-        if self.aids is not None:
-            sample = self.aids.velocity(sample, hidden_states, reprojected, timestep)
+        sample = self._denoise(inputs, cameras, frame_indices, cache)
+        if context:
+            sample = F.pad(sample, (0, 0, 0, 0, context, 0))
         return Transformer2DModelOutput(sample=sample) if return_dict else (sample,)
 
-    def _rotary_embedding(self, latents: Tensor, grid: dict[str, int]) -> Complex[Tensor, "rig video 1 pair"]:
-        """The stock rotary embedding as complex numbers, in the order of the tokens."""
-        if self.config["rope_width"] == "wide":
-            cos, sin = self.rope(latents)
-            source = "(t h n m w) c"
+    def _denoise(
+        self, inputs: DenoiserInputs, cameras: CameraTransforms | None, places: Tensor, cache: ContextCache | None
+    ) -> Wide:
+        """The output for the frames after the context."""
+        family = self.family
+        grid = inputs.grid
+        layout = (inputs.context, len(inputs.latents), *grid.axes.values())
+        if cache is not None and (not inputs.context or cache.layout not in (None, layout)):
+            raise ValueError("a cache serves calls with one context, of at least one latent frame")
+        recalls = cache is not None and cache.layout is not None
+        if cache is not None and recalls:
+            conditions = cache.conditions
+            cameras = cameras and cameras.since(inputs.context)
+            places = places[..., inputs.context :]
+            inputs = inputs.after_context()
         else:
-            cos, sin = self.rope(latents[..., : latents.shape[-1] // (grid["n"] * grid["m"])])
-            source = "(t h w) c"
-        rotary = torch.complex(cos[:, ::2], sin[:, ::2])
-        return repeat(rotary, f"{source} -> (b n) (t m h w) 1 c", b=len(latents), **grid)
+            conditions = family.embed_conditions(self, inputs)
+            if cache is not None:
+                cache.blocks = [{} for _ in self.layers]
+
+        video = family.embed_video(self, inputs)
+        time = family.embed_time(self, inputs)
+        text = conditions.tokens
+        rotary = self._rotary(places.to(video.device), len(inputs.latents), grid)
+        for index, block in enumerate(self.layers):
+            plan = AttentionPlan(
+                rigs_together=grid.vehicles if self.is_global(index) else 1,
+                rotary=rotary,
+                image=(grid.rows, grid.columns),
+                condition_lengths=conditions.lengths,
+                cameras=cameras,
+                camera_pool=self.config["camera_pool"],
+                context=inputs.context,
+                cache=None if cache is None else cache.blocks[index],
+                recalls=recalls,
+            )
+            if self.gradient_checkpointing and torch.is_grad_enabled():
+                video, text = self._gradient_checkpointing_func(block, video, text, time, plan)
+            else:
+                video, text = block(video, text, time, plan)
+
+        if cache is not None:
+            cache.conditions = conditions
+            cache.layout = layout
+        later = slice(inputs.context, None)
+        return family.output(self, video[:, later], time[:, later], inputs.after_context())
+
+    def _extras(self, **arguments: Any) -> dict[str, Any]:
+        given = {name: value for name, value in arguments.items() if value is not None}
+        if unknown := given.keys() - set(self.family.extra_arguments):
+            raise ValueError(f"a {self.config['family']} model does not take {', '.join(sorted(unknown))}")
+        return given
+
+    def _grid(self, latents: Wide, vehicles: int, views: int, cameras: CameraTransforms | None) -> TokenGrid:
+        batch, _, frames, height, wide = latents.shape
+        patch_time, patch_height, patch_width = self.family.patch
+        if wide % (vehicles * views * patch_width):
+            raise ValueError(f"a latent {wide} wide does not split into {vehicles} vehicles of {views} views")
+        if cameras is not None and cameras.query.shape[:3] != (batch * vehicles, frames // patch_time, views):
+            raise ValueError(f"cameras must hold one pose per sample, view and latent frame ({batch} x {frames} here)")
+        return TokenGrid(vehicles, views, height // patch_height, wide // (vehicles * views * patch_width))
+
+    def _timesteps(self, timestep: Tensor, frames: int, context: int) -> Float[Tensor, " batch #time"]:
+        timestep = timestep.reshape(len(timestep), -1)
+        if not context:
+            return timestep
+        if not 0 < context < frames or self.family.patch[0] != 1:
+            raise ValueError(f"a context of {context} must leave some of the {frames} latent frames, a token deep each")
+        if timestep.shape[1] not in (1, frames):
+            raise ValueError(f"with a context, a sample has one timestep, or one for each of {frames} latent frames")
+        return F.pad(timestep.expand(-1, frames - context), (context, 0)) if timestep.shape[1] == 1 else timestep
+
+    def _rotary(self, places: Tensor, batch: int, grid: TokenGrid) -> Rotary:
+        patch_time = self.family.patch[0]
+        times = torch.atleast_2d(places)[:, ::patch_time].double() / patch_time
+        rows = torch.arange(grid.rows, device=places.device)
+        if self.config["rope_width"] == "wide":
+            columns = torch.arange(grid.vehicles * grid.views * grid.columns, device=places.device)
+            columns = columns.view(grid.vehicles, grid.views, grid.columns)
+        else:
+            columns = torch.arange(grid.columns, device=places.device).expand(1, grid.views, -1)
+        rigs = (batch, grid.vehicles)
+        return rotary_embedding(times, rows, columns, rigs, self.family.rope_axes, self.family.rope_theta)

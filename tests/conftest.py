@@ -63,6 +63,13 @@ def checkpoint(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def wan_checkpoint(tmp_path_factory):
+    from tests.models.checkpoint import write_wan_checkpoint
+
+    return write_wan_checkpoint(tmp_path_factory.mktemp("wan"))
+
+
+@pytest.fixture(scope="session")
 def finished(tmp_path_factory):
     """A `smoke` workspace after one real `dvc repro`. Tests that change anything take a copy.
 

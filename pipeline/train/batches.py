@@ -14,6 +14,7 @@ from torch import Tensor
 from codrive.models.cameras import Cameras
 from codrive.models.flow import Conditions, Latents, Prompt, flow_times
 from codrive.models.pipeline import CoDrivePipeline
+from codrive.models.sizes import latent_frames
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.shards import Row, read_sample
 from codrive.pipeline.core import layout
@@ -23,8 +24,6 @@ from codrive.pipeline.model_io.loading import load_pipeline
 from codrive.pipeline.params.training import Recipe
 from codrive.pipeline.runner.stores import open_storage
 from codrive.pipeline.train.schedule import TrainingStep
-
-TIME_STRIDE = 4
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ class Loader:
         if member := members.get(member_of(shape.height, shape.width)):
             cached = EncodedClip.from_bytes(member)
             if cached.images is None or view == middle:
-                return TrainingSample(cached.part(vehicles, views, shape.frames // TIME_STRIDE + 1), seed)
+                return TrainingSample(cached.part(vehicles, views, latent_frames(shape.frames)), seed)
         clip = Clip.from_sample(self._members(row))
         chosen = range(row["views"])[views]
         return TrainingSample(

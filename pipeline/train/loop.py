@@ -68,7 +68,7 @@ class Trainer:
         self.autocast = partial(torch.autocast, device.type, torch.bfloat16, half)
         shard = partial(distribute, training=job.training, device=device, half=half)
         self.model = build(job.start, device, torch.bfloat16 if half else torch.float32, shard).train()
-        self.workers = TrainingWorkers(job.training, self.model.backbone_config.num_attention_heads, device)
+        self.workers = TrainingWorkers(job.training, self.model.family.heads, device)
         self.updater = Updater(self.model, job.recipe)
         self.meter = Meter(self.model, device, half, self.workers.size)
         self.clips = pq.read_table(job.selection)

@@ -1,5 +1,6 @@
 """How fast training goes, and how much of the device it uses."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +26,8 @@ def matrix_rate(device: torch.device, dtype: torch.dtype) -> float:
 
 class Meter:
     def __init__(self, model: CoDriveTransformer, device: torch.device, half: bool, workers: int) -> None:
-        self.backbone = model.backbone_config
+        self.family = model.family
+        self.blocks = len(model.layers)
         self.workers = workers
         self.branch = model.config["geometry"] != "none"
         self.global_share = global_share(model.config["attention"], model.config["global_every"])
@@ -45,10 +47,11 @@ class Meter:
     def count(self, batch: TrainingBatch, share: float) -> None:
         """`share` is this worker's part of each sample."""
         samples, vehicles = batch.latents.shape[:2]
-        tokens = batch.latents[0, 0, :, 0].numel()
+        family = self.family
+        tokens = batch.latents[0, 0, :, 0].numel() // math.prod(family.patch)
         conditions = batch.conditions
         others = len(conditions.prompts[0].text) + (0 if conditions.images is None else conditions.images.shape[2])
-        model = Dimensions.of_config(self.backbone, conditions=others)
+        model = Dimensions(self.blocks, family.heads, family.width, family.mlp_ratio, conditions=others)
         cameras = self.branch and bool(conditions.cameras)
         self.tokens += share * samples * vehicles * tokens
         self.flops += 3 * share * samples * model.forward_flops(vehicles, tokens, cameras, self.global_share, self.pool)

@@ -19,8 +19,6 @@ from codrive.pipeline.model_io.weights import Weights, base_of, open_weights, re
 from codrive.pipeline.params.training import Backbone, Recipe
 from codrive.pipeline.train.tensors import own_part, whole
 
-ADAPTED = r"transformer_blocks\.\d+\.(attn\.(to_[qkv]|to_out\.0|add_[qkv]_proj|to_add_out)|ff\w*\.net\.(0\.proj|2))"
-
 
 class Start(BaseModel, frozen=True):
     config: dict[str, Any]
@@ -65,8 +63,8 @@ def _small_backbone(size: Backbone, encoders: Path) -> dict[str, Any]:
         "num_refiner_layers": 0,
         "mlp_ratio": size.mlp_ratio,
         "text_embed_dim": load_file(encoders / layout.EMPTY_PROMPT.name)["text"].shape[1],
-        "text_embed_2_dim": 1,  # small models have no glyph or image encoder
-        "image_embed_dim": 1,
+        "text_embed_2_dim": None,  # small models have no glyph or image encoder
+        "image_embed_dim": None,
         "rope_axes_dim": [size.head_width // 4, 3 * size.head_width // 8, 3 * size.head_width // 8],
     }
 
@@ -78,10 +76,13 @@ def empty_model(config: Mapping[str, Any], lora_rank: int, frozen: torch.dtype) 
         if lora_rank:
             from peft import LoraConfig, inject_adapter_in_model
 
-            inject_adapter_in_model(LoraConfig(r=lora_rank, lora_alpha=lora_rank, target_modules=ADAPTED), model)
+            adapters = LoraConfig(r=lora_rank, lora_alpha=lora_rank, target_modules=model.family.adapted)
+            inject_adapter_in_model(adapters, model)
     for name, weight in model.named_parameters():
-        # Only prompts with quotes reach the glyph projection, and workers that disagree about a gradient hang.
-        weight.requires_grad = is_added(name) or ".lora_" in name if lora_rank else "context_embedder_2" not in name
+        if lora_rank:
+            weight.requires_grad = is_added(name) or ".lora_" in name
+        else:  # workers that disagree about whether a weight has a gradient hang
+            weight.requires_grad = not name.startswith(model.family.seldom_used)
         if lora_rank and not weight.requires_grad:
             weight.data = weight.data.to(frozen)
     return model

@@ -11,13 +11,10 @@ from codrive.pipeline.train.muon import Muon
 from codrive.pipeline.train.tensors import whole
 
 
-def _kind(name: str, weight: Tensor, recipe: Recipe, from_scratch: bool) -> str:
-    if weight.ndim == 1:
+def _kind(model: CoDriveTransformer, name: str, weight: Tensor, recipe: Recipe) -> str:
+    if weight.ndim <= 1 or name.endswith("scale_shift_table"):  # Wan's table is a stack of biases
         return "aids" if name.startswith("aids.") else "vectors"
-    # In a small model the text stream and the modulation see few tokens: orthogonalising them costs more than it gives.
-    in_video_stream = (".attn.to_" in name or ".ff." in name) and "add" not in name
-    suits_muon = name.startswith("transformer_blocks.") and (in_video_stream or not from_scratch)
-    return "muon" if suits_muon and recipe.optimizer == "muon" else "matrices"
+    return "muon" if recipe.optimizer == "muon" and model.family.suits_muon(model, name) else "matrices"
 
 
 class Updater:
@@ -25,11 +22,11 @@ class Updater:
 
     def __init__(self, model: CoDriveTransformer, recipe: Recipe) -> None:
         self.recipe = recipe
-        from_scratch = model.aids is not None
+        from_scratch = model.config["scratch_aids"]
         self.weights: dict[str, Tensor] = {name: each for name, each in model.named_parameters() if each.requires_grad}
         groups = defaultdict(list)
         for name, weight in self.weights.items():
-            groups[_kind(name, weight, recipe, from_scratch)].append(weight)
+            groups[_kind(model, name, weight, recipe)].append(weight)
         share = 0.4 if from_scratch and groups["muon"] else 1.0  # of the learning rate
         adamw = torch.optim.AdamW(
             [

@@ -13,7 +13,7 @@ def distribute(model: Any, training: Training, device: torch.device, half: bool)
     if training.recompute:
         model.enable_gradient_checkpointing()
     if training.compile:
-        for block in model.transformer_blocks:
+        for block in model.layers:
             block.forward = torch.compile(block.forward)  # not the module, so that FSDP's hooks stay outside
     if not dist.is_initialized() or (workers := dist.get_world_size()) == 1:
         return
@@ -24,5 +24,5 @@ def distribute(model: Any, training: Training, device: torch.device, half: bool)
     mesh = dist.device_mesh.init_device_mesh(device.type, sizes, mesh_dim_names=names)
     # Inputs keep their types: flow times and poses would not survive bf16.
     policy = MixedPrecisionPolicy(torch.bfloat16 if half else None, torch.float32, cast_forward_inputs=False)
-    for module in (*model.transformer_blocks, model):
+    for module in (*model.layers, model):
         fully_shard(module, mesh=mesh, mp_policy=policy, reshard_after_forward=True)

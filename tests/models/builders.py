@@ -1,6 +1,6 @@
 import numpy as np
 import torch
-from diffusers import HunyuanVideo15Transformer3DModel
+from diffusers import HunyuanVideo15Transformer3DModel, WanTransformer3DModel
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
@@ -26,17 +26,46 @@ def stock_model(**changes):
     return HunyuanVideo15Transformer3DModel(**config | changes).eval()
 
 
-def model_with_cameras(**options):
+def stock_wan(**changes):
+    torch.manual_seed(0)
+    config = {
+        "in_channels": CHANNELS,
+        "out_channels": CHANNELS,
+        "num_attention_heads": 2,
+        "attention_head_dim": 16,
+        "num_layers": 4,
+        "ffn_dim": 48,
+        "text_dim": 12,
+        "freq_dim": 16,
+    }
+    model = WanTransformer3DModel(**config | changes).eval()
+    for name, weight in model.named_parameters():
+        if "norm" in name:  # they start at one and zero, where leaving a norm's weights out would not show
+            weight.data += 0.2 * torch.randn_like(weight)
+    return model
+
+
+STOCK = {"hunyuan": stock_model, "wan": stock_wan}
+
+
+def model_with_cameras(family="hunyuan", **options):
     """With random weights in the camera branch: while it is zero, most properties hold trivially."""
-    model = CoDriveTransformer.from_backbone(stock_model(), translation_scale=10, **options)
+    model = CoDriveTransformer.from_backbone(STOCK[family](), translation_scale=10, **options)
     for name, weight in model.named_parameters():
         if "to_camera_out" in name:
             torch.nn.init.normal_(weight, std=0.3)
     return model
 
 
-def stock_inputs(images=1, frames=3, height=2, width=4, seed=0):
+def stock_inputs(images=1, frames=3, height=2, width=4, seed=0, family="hunyuan"):
+    """`height` and `width` count a view's tokens."""
     torch.manual_seed(seed)
+    if family == "wan":
+        return {
+            "hidden_states": torch.randn(2, CHANNELS, frames, 2 * height, 2 * images * width),
+            "timestep": torch.tensor([250.0, 900.0]),
+            "encoder_hidden_states": torch.randn(2, 7, 12),
+        }
     return {
         "hidden_states": torch.randn(2, 2 * CHANNELS + 1, frames, height, images * width),
         "timestep": torch.tensor([250.0, 900.0]),

@@ -26,6 +26,22 @@ def test_one_view_gives_the_frames_of_diffusers_pipeline(checkpoint, tmp_path, p
     assert np.abs(frames[0, 0] - 255 * expected.frames[0]).max() < 0.55  # rounding
 
 
+@pytest.mark.parametrize("prompt", ["A  wet &amp; grey street.", ""])
+def test_one_view_gives_the_frames_of_diffusers_wan_pipeline(wan_checkpoint, tmp_path, prompt):
+    stock = diffusers.WanImageToVideoPipeline.from_pretrained(wan_checkpoint)
+    CoDrivePipeline.from_backbone(stock).save_pretrained(tmp_path)
+    image = np.random.default_rng(0).integers(256, size=(32, 64, 3), dtype=np.uint8)
+    size = {"height": 32, "width": 64, "num_frames": 9}
+    expected = stock(
+        Image.fromarray(image), prompt, **size, num_inference_steps=4, generator=torch.Generator().manual_seed(1)
+    )
+    cameras = Cameras.from_pixels(np.tile(np.eye(4), (9, 1, 1, 1, 1)), np.eye(3)[None, None], 1, 1)
+    ours = CoDrivePipeline.from_pretrained(tmp_path)
+    frames = ours(image[None, None], cameras, prompt, steps=4, generator=torch.Generator().manual_seed(1))
+    assert frames.std() > 10
+    assert np.abs(frames[0, 0] - 255 * expected.frames[0]).max() < 0.55  # rounding
+
+
 @pytest.mark.parametrize(("frames", "chunk"), [(1, 1), (21, 1), (21, 2)])
 @torch.no_grad()
 def test_the_vae_in_chunks_gives_the_result_of_the_whole(frames, chunk):

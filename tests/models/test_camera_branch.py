@@ -6,7 +6,7 @@ import torch
 from einops import rearrange, reduce
 from torch.testing import assert_close
 
-from codrive.models.attention import AttentionPlan, CoDriveAttention
+from codrive.models.attention import AttentionPlan, Projections
 from tests.models.builders import model_with_cameras, random_cameras, stock_inputs
 
 T, H, W, HEADS, HEAD = 3, 2, 4, 2, 16
@@ -51,14 +51,14 @@ def literal_branch(attn, video, text, world_from_camera, intrinsics, vehicle_of_
 @torch.no_grad()
 def test_pooled_keys_are_the_means_of_squares_within_one_image():
     model, cameras = model_with_cameras(), random_cameras(2, 3, batch=1)
-    query, key, value = torch.randn(3, 2, T * 3 * H * W, HEADS, HEAD)
+    query, key, value = torch.randn(3, 2, T, 3 * H * W, HEADS, HEAD)
 
     def branch(keys, values, pool, image):
-        plan = AttentionPlan(2, (0, 0), model.prepare_cameras(cameras), image, pool)
-        nothing, turns = [query[:, :0]] * 3, torch.ones(1, dtype=torch.complex64)
-        return CoDriveAttention().attend([query, keys, values], nothing, plan, turns)[0][1]
+        no_turn = torch.tensor([1.0, 0.0])
+        plan = AttentionPlan(2, no_turn, image, cameras=model.prepare_cameras(cameras), camera_pool=pool)
+        return plan.attend(Projections(query, keys, values)).camera
 
-    means = [reduce(each, "r (i h a w b) n c -> r (i h w) n c", "mean", h=1, a=2, w=2, b=2) for each in (key, value)]
+    means = [reduce(each, "r t (i a w b) n c -> r t (i w) n c", "mean", a=2, w=2, b=2) for each in (key, value)]
     assert_close(branch(key, value, 2, (H, W)), branch(*means, 1, (1, 2)))
 
 
@@ -68,22 +68,18 @@ def test_pooled_keys_are_the_means_of_squares_within_one_image():
 def test_branch_equals_the_equations(vehicles, views, block, is_global):
     model, cameras = model_with_cameras(), random_cameras(vehicles, views)
     attn, seen = model.transformer_blocks[block].attn, {}
-    hook = attn.register_forward_hook(
-        lambda _, args, kwargs, output: seen.update(kwargs, output=output), with_kwargs=True
-    )
+    for name, layer in {"video": attn.to_q, "text": attn.add_q_proj, "branch": attn.to_camera_out}.items():
+        layer.register_forward_pre_hook(lambda _, inputs, name=name: seen.update({name: inputs[0]}))
     model(**stock_inputs(images=vehicles * views), cameras=cameras)
-    hook.remove()
-    output, projection = seen.pop("output")[0], attn.to_camera_out.weight.double().clone()
-    attn.to_camera_out.weight.zero_()
-    added = rearrange(output - attn(**seen)[0], "(b n) (t m h w) c -> b n (t h m w) c", n=vehicles, t=T, m=views, h=H)
+    branch = rearrange(seen["branch"], "(b n) t (m h w) c -> b n (t h m w) c", n=vehicles, m=views, h=H)
 
-    video = rearrange(seen["hidden_states"], "(b n) (t m h w) c -> b (t h n m w) c", n=vehicles, t=T, m=views, h=H)
+    video = rearrange(seen["video"], "(b n) t (m h w) c -> b (t h n m w) c", n=vehicles, m=views, h=H)
     for sample, length in enumerate([3 + 3, 3 + 2 + 5]):
         for own in range(vehicles):
             expected = literal_branch(
                 attn,
                 video[sample].double().numpy(),
-                seen["encoder_hidden_states"][sample * vehicles + own, :length].double().numpy(),
+                seen["text"][sample * vehicles + own, :length].double().numpy(),
                 cameras.world_from_camera[sample].flatten(1, 2).numpy(),
                 cameras.intrinsics[sample].flatten(0, 1).numpy(),
                 np.repeat(range(vehicles), views),
@@ -91,4 +87,16 @@ def test_branch_equals_the_equations(vehicles, views, block, is_global):
                 is_global,
             )
             assert np.abs(expected).max() > 0.1
-            assert_close(added[sample, own].double(), torch.from_numpy(expected) @ projection.T, atol=1e-4, rtol=0)
+            assert_close(branch[sample, own].double(), torch.from_numpy(expected), atol=1e-4, rtol=0)
+
+
+def test_bfloat16_features_do_not_round_the_poses():
+    """Two cameras 200 m from the reference and 30 cm apart, where bf16's steps are over half a metre."""
+    cameras = random_cameras(1, 1, batch=1)
+    cameras.world_from_camera[..., :3, :3] = torch.eye(3)
+    cameras.world_from_camera[0, :, 0, 0, :3, 3] = torch.tensor([[0, 0, 0], [0, 0, 200.0], [0, 0, 200.3]])
+    transforms = model_with_cameras().prepare_cameras(cameras)
+    # The point 200 m ahead of the reference, which in these cameras is at depths 0 and -0.3 m.
+    points = torch.tensor([0, 0, 20, 1], dtype=torch.bfloat16).repeat(1, 3, 1, HEAD // 4)
+    metres = 10 * transforms.apply(points, transforms.output)[0, 1:, 0, 2].float()
+    assert_close(metres, torch.tensor([0, -0.3]), atol=0.005, rtol=0)

@@ -74,9 +74,9 @@ def test_a_perfect_denoiser_has_no_loss_and_samples_the_data():
         return ((noisy - wide) / (timestep / 1000),)
 
     conditions = Conditions(data[:, :, :, :, :1], [Prompt(torch.zeros(1, 12))])
-    assert flow_loss(perfect, data, torch.randn_like(data), torch.tensor([0.3]), conditions) < 1e-10
     pipeline = make_pipeline(PatchCodec(CHANNELS))
     pipeline.transformer.forward = perfect
+    assert flow_loss(pipeline.transformer, data, torch.randn_like(data), torch.tensor([0.3]), conditions) < 1e-10
     assert_close(pipeline.sample(conditions, 3, steps=5), data, atol=1e-4, rtol=0)
 
 
