@@ -55,16 +55,19 @@ simulate:
   # `towns` is how many to generate, a list of .xodr files, or with `simulator: carla` a list of its maps.
   # Exact depth and boxes are stored at every `truth_every`-th frame; 0 stores none.
   # `pairs` is for training, `stand_in` takes the place of real posed data, and `benchmark` is never trained on.
-  pairs: {cases: 288, towns: 12, vehicles: 2, simulator: builtin, style: downtown, truth_every: 8}
-  stand_in: {cases: 24, towns: 1, vehicles: 1, simulator: builtin, style: old_town, truth_every: 8}
+  # `variety` is the share of built-in towns with narrow streets, parked cars, hedges, shadows and varied cameras.
+  pairs: {cases: 288, towns: 12, vehicles: 2, simulator: builtin, style: downtown, truth_every: 8, variety: 0.5}
+  stand_in: {cases: 24, towns: 1, vehicles: 1, simulator: builtin, style: old_town, truth_every: 8, variety: 1}
   benchmark: {cases: 42, towns: 7, vehicles: 2, simulator: builtin, style: downtown, truth_every: 1}
   cases_per_shard: 24
   rig: {field_of_view: 70, side_yaw: 55, pitch: -4, height: 1.65, side_offset: 0.35, ahead: 0, center_ahead: 0.3}
   planning:
     modes: [crossing, following, oncoming, turning, merging, parallel]
-    min_speed: 4.8 # m/s
-    max_speed: 8.8
+    min_speed: 0 # m/s
+    max_speed: 14
     speed_jitter: 0.08 # share of the speed
+    speed_changes: 0.4 # share of the drives that brake to a stop or pull away
+    max_cornering: 6 # m/s²; a drive that takes a bend harder is left out
     lateral_jitter: 0.15 # metres
     lane_changes: true # the paper's routes never change lane
     background:
@@ -73,6 +76,13 @@ simulate:
       near_share: 1 # placed within 50 m of the focal paths
       corridor: 3 # metres around those paths in which none starts
       min_visible: 0 # a case in which fewer are seen is rejected
+    road_users: # not in the paper, and only in the built-in simulator
+      coloured: 0.6 # share of the traffic that is not white, grey or black
+      trucks: 0.12 # share of the traffic
+      cut_ins: 0.5 # share of the cases in which a vehicle tries to cut in
+      cyclists: 2 # at most
+      pedestrians: 5 # at most
+      crossing: 0.5 # share of those two that cross the road
     filters: # metres, and frames out of 81
       min_distance: 3 # the paper's 8 rejects a pass in the next lane
       max_distance: 34

@@ -24,7 +24,7 @@ def convoy(vehicles: int, latent_frames: int) -> Cameras:
     mounts = quick_with().simulate.rig
     poses = np.zeros((latent_frames, vehicles, 4))
     poses[..., 0] = 0.4 * SPEED * np.arange(latent_frames)[:, None] + GAP * np.arange(vehicles)
-    lenses = np.tile(rig.intrinsics(mounts, HEIGHT, WIDTH), (vehicles, 3, 1, 1))
+    lenses = np.tile(rig.intrinsics(mounts, HEIGHT, WIDTH), (vehicles, 1, 1, 1))
     cameras = rig.world_from_vehicle(poses)[:, :, None] @ rig.vehicle_from_camera(mounts)
     return Cameras.from_pixels(cameras, lenses, HEIGHT, WIDTH)
 

@@ -28,6 +28,12 @@ class Actors:
         """The same actors, in the same order, at some of the frames."""
         return replace(self, poses=self.poses[frames], present=self.present[frames])
 
+    def only(self, chosen: slice | np.ndarray) -> Self:
+        """Some of the actors, at all frames."""
+        return type(self)(
+            self.kinds[chosen], self.colours[chosen], self.sizes[chosen], self.poses[:, chosen], self.present[:, chosen]
+        )
+
     def corners(self) -> Float64[np.ndarray, "time actor 8 3"]:
         return box_corners(self.poses, self.sizes)
 

@@ -3,7 +3,7 @@
 import io
 import json
 import string
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Annotated, Any, Self
 
@@ -12,12 +12,14 @@ from jaxtyping import Float, Float64, Int, UInt8
 from pydantic import BaseModel, ConfigDict, StringConstraints
 
 from codrive.pipeline.clips.actors import Actors
+from codrive.pipeline.clips.vehicles import CameraVehicles
 from codrive.pipeline.clips.video import RATE, decode_video, encode_video
 from codrive.pipeline.core.errors import UserError, check_version
 from codrive.pipeline.params.data import Split
 
 FORMAT_VERSION = 1
 VIEWS = ("left", "center", "right")
+USUAL_CAMERA_HEIGHT = 1.65
 FORWARD_LEFT_UP_FROM_CAMERA = np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]])
 type CameraName = Annotated[str, StringConstraints(pattern="^[a-z][a-z0-9_]{0,31}$")]  # part of file names
 type VehicleName = Annotated[str, StringConstraints(pattern="^[a-z]+$")]
@@ -26,6 +28,14 @@ type VehicleName = Annotated[str, StringConstraints(pattern="^[a-z]+$")]
 def front_view(views: int) -> int:
     """Which of a vehicle's views looks ahead. Views are listed clockwise, with that one in the middle."""
     return views // 2
+
+
+def view_order(yaws: Sequence[float]) -> list[int]:
+    """The order in which to list cameras that look `yaws` degrees to the left, so that `front_view` holds."""
+    turns = np.asarray(yaws, float)
+    ahead = np.abs((turns + 180) % 360 - 180).argmin()
+    clockwise = np.argsort((turns[ahead] - turns) % 360, kind="stable")
+    return [int(index) for index in np.roll(clockwise, front_view(len(turns)))]
 
 
 def vehicle_names(count: int) -> tuple[str, ...]:
@@ -88,6 +98,7 @@ class Clip:
     calibration: Calibration | None
     truth: Truth | None = None
     actors: Actors | None = None  # None where nobody has labelled them
+    vehicles: CameraVehicles | None = None  # None where only the cameras are known
 
     @classmethod
     def from_frames(
@@ -99,9 +110,16 @@ class Clip:
         calibration: Calibration | None,
         truth: Truth | None = None,
         actors: Actors | None = None,
+        vehicles: CameraVehicles | None = None,
     ) -> Self:
         videos = [encode_video(video, crf) for vehicle in frames for video in vehicle]
-        return cls(id, meta, dict(zip(meta.cameras, videos, strict=True)), calibration, truth, actors)
+        return cls(id, meta, dict(zip(meta.cameras, videos, strict=True)), calibration, truth, actors, vehicles)
+
+    def camera_vehicles(self, camera_height: float = USUAL_CAMERA_HEIGHT) -> CameraVehicles:
+        """The stored ones, or else usual cars that stand `camera_height` below the cameras."""
+        if self.calibration is None:
+            raise UserError(f"{self.id} has no poses.")
+        return self.vehicles or CameraVehicles.under(self.calibration.world_from_camera, self.meta.front, camera_height)
 
     def frames(self) -> UInt8[np.ndarray, "vehicle view time height width 3"]:
         videos = np.stack([decode_video(self.videos[camera]) for camera in self.meta.cameras])
@@ -110,7 +128,12 @@ class Clip:
     def to_sample(self) -> dict[str, Any]:
         sample = {"__key__": self.id, "meta.json": self.meta.model_dump_json().encode()}
         sample |= {f"{camera}.mp4": video for camera, video in self.videos.items()}
-        records = {"cameras.npz": self.calibration, "truth.npz": self.truth, "actors.npz": self.actors}
+        records = {
+            "cameras.npz": self.calibration,
+            "truth.npz": self.truth,
+            "actors.npz": self.actors,
+            "vehicles.npz": self.vehicles,
+        }
         return sample | {member: _archived(record) for member, record in records.items() if record is not None}
 
     @classmethod
@@ -132,10 +155,11 @@ class Clip:
             _restored(Calibration, sample.get("cameras.npz")),
             _restored(Truth, sample.get("truth.npz")),
             _restored(Actors, sample.get("actors.npz")),
+            _restored(CameraVehicles, sample.get("vehicles.npz")),
         )
 
 
-def _archived(record: Calibration | Truth | Actors) -> bytes:
+def _archived(record: Calibration | Truth | Actors | CameraVehicles) -> bytes:
     arrays = {field.name: getattr(record, field.name) for field in fields(record)}
     archive = io.BytesIO()
     np.savez_compressed(archive, **{name: array for name, array in arrays.items() if array is not None})

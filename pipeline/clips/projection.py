@@ -19,6 +19,32 @@ def rigid(rotations: ArrayLike, translations: ArrayLike = 0.0) -> Float[np.ndarr
     return matrices
 
 
+def level_transform(poses: Float[np.ndarray, "*shape xyz_yaw"]) -> Float[np.ndarray, "*shape 4 4"]:
+    """The world from an upright body whose x axis points `yaw` radians to the left of the world's."""
+    matrices = np.tile(np.eye(4), (*poses.shape[:-1], 1, 1))
+    matrices[..., 0, 0] = matrices[..., 1, 1] = np.cos(poses[..., 3])
+    matrices[..., 1, 0] = np.sin(poses[..., 3])
+    matrices[..., 0, 1] = -np.sin(poses[..., 3])
+    matrices[..., :3, 3] = poses[..., :3]
+    return matrices
+
+
+def pose_of(world_from_body: Float[np.ndarray, "*shape 4 4"]) -> Float[np.ndarray, "*shape xyz_yaw"]:
+    yaw = np.arctan2(world_from_body[..., 1, :1], world_from_body[..., 0, :1])
+    return np.concatenate([world_from_body[..., :3, 3], yaw], axis=-1)
+
+
+def seen_from(
+    observer: Float[np.ndarray, "*shape xyz_yaw"], target: Float[np.ndarray, "*shape xyz_yaw"]
+) -> tuple[Float[np.ndarray, "*shape"], Float[np.ndarray, "*shape"]]:
+    """How far the target is ahead of the observer, and how far to its left."""
+    east = target[..., 0] - observer[..., 0]
+    north = target[..., 1] - observer[..., 1]
+    cos = np.cos(observer[..., 3])
+    sin = np.sin(observer[..., 3])
+    return cos * east + sin * north, cos * north - sin * east
+
+
 def rays(pixels: Float[np.ndarray, "point 2"], intrinsics: np.ndarray) -> Float[np.ndarray, "point 3"]:
     """Each pixel's point at a depth of 1, in the camera's frame."""
     return np.column_stack([(pixels - intrinsics[:2, 2]) / intrinsics.diagonal()[:2], np.ones(len(pixels))])

@@ -1,24 +1,63 @@
 """Parameters of scenario planning and rendering (appendix A.1)."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from codrive.pipeline.params.base import NAME_OR_PATH, Count, Group, LocalPath, Natural, NonNegative, Positive, Share
+from codrive.pipeline.params.base import (
+    NAME_OR_PATH,
+    Count,
+    Group,
+    LocalPath,
+    Natural,
+    NonNegative,
+    Positive,
+    Share,
+    neutral,
+)
 
 Mode = Literal["crossing", "following", "oncoming", "turning", "merging", "parallel"]
 Style = Literal["downtown", "old_town"]
 
 
+FieldOfView = Annotated[float, Field(gt=10, lt=160)]  # degrees, across the image
+RigCameraName = Annotated[str, StringConstraints(pattern="^[a-z][a-z0-9_]{0,31}$")]  # part of file names
+MOST_CAMERAS = 8
+THREE_CAMERAS = {
+    "field_of_view": 70,
+    "side_yaw": 55,
+    "pitch": -4,
+    "height": 1.65,
+    "side_offset": 0.35,
+    "ahead": 0,
+    "center_ahead": 0.3,
+}
+
+
+class Camera(Group):
+    field_of_view: FieldOfView
+    yaw: Annotated[float, Field(ge=-360, le=360)] = 0  # degrees to the left
+    pitch: Annotated[float, Field(gt=-90, lt=90)] = 0  # degrees upward
+    position: tuple[float, float, Positive]  # forward, left and up from the vehicle's centre on the road
+
+
 class Rig(Group):
-    field_of_view: Annotated[float, Field(gt=10, lt=160)]
+    """A.1's three cameras, or else `cameras`."""
+
+    field_of_view: FieldOfView
     side_yaw: float
     pitch: float
     height: Positive
     side_offset: NonNegative
     ahead: float
     center_ahead: float
+    cameras: Annotated[dict[RigCameraName, Camera], Field(min_length=1, max_length=MOST_CAMERAS)] | None = neutral(None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_cameras_need_nothing_else(cls, values: Any) -> Any:
+        return THREE_CAMERAS | values if isinstance(values, dict) and values.get("cameras") else values
 
 
 class Proximity(Group):
@@ -46,14 +85,28 @@ class Background(Group):
     min_visible: Natural
 
 
+class RoadUserMix(Group):
+    """What the built-in simulator adds to the paper's traffic."""
+
+    coloured: Share
+    trucks: Share
+    cut_ins: Share
+    cyclists: Annotated[int, Field(ge=0, le=50)]
+    pedestrians: Annotated[int, Field(ge=0, le=50)]
+    crossing: Share
+
+
 class Planning(Group):
     modes: Annotated[tuple[Mode, ...], Field(min_length=1)]
-    min_speed: Positive
+    min_speed: NonNegative
     max_speed: Positive
     speed_jitter: Share
+    speed_changes: Share = neutral(0)
+    max_cornering: Positive | None = neutral(None)
     lateral_jitter: NonNegative
     lane_changes: bool
     background: Background
+    road_users: RoadUserMix | None = neutral(None)
     filters: Filters
 
     @model_validator(mode="after")
@@ -77,6 +130,7 @@ class CaseSet(Group):
     simulator: Literal["builtin", "carla"]
     style: Style
     truth_every: Natural
+    variety: Share = neutral(0)
 
     @property
     def named_towns(self) -> tuple[str, ...]:
@@ -85,6 +139,10 @@ class CaseSet(Group):
     @property
     def map_files(self) -> tuple[str, ...]:
         return tuple(filter(is_map_file, self.named_towns))
+
+    def is_varied(self, town: int) -> bool:
+        """Whether the town of this number is among the `variety` share, which is spread evenly."""
+        return round((town + 1) * self.variety + 1e-9) > round(town * self.variety + 1e-9)
 
     @model_validator(mode="after")
     def _towns_suit_the_simulator(self) -> Self:

@@ -17,12 +17,18 @@ simulate:
     towns: [Town01, Town02, Town03, Town04, Town05, Town06, Town07, Town10HD]
     simulator: carla
     truth_every: 0
-  stand_in: {cases: 0}
+    variety: 0
+  stand_in: {cases: 0, variety: 0}
   benchmark: {cases: 132, towns: [Town15], simulator: carla, truth_every: 0}
   cases_per_shard: 6
   rig: {ahead: 1.6} # above the bonnet: from the car's centre the cameras would film its roof
   planning:
+    min_speed: 4.8
+    max_speed: 8.8
+    speed_changes: 0
+    max_cornering: null
     lane_changes: false
+    road_users: null
     background: {vehicles: 30, pedestrians: 20, near_share: 0.6, corridor: 4, min_visible: 1}
     filters: {min_distance: 8, leader_must_see: true}
 caption:

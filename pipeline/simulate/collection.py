@@ -47,6 +47,7 @@ def list_shards(source: str, cases: CaseSet, settings: Simulate) -> Shards:
                     settings.seed,
                     cases.truth_every,
                     town_hash,
+                    cases.is_varied(index),
                 )
                 for number in numbers[start : start + settings.cases_per_shard]
             ]

@@ -7,9 +7,11 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float
 
+from codrive.pipeline.clips.projection import seen_from
 from codrive.pipeline.params.simulation import Filters, Mode, Rig
 from codrive.pipeline.simulate.lanes import wrap
-from codrive.pipeline.simulate.routes import boxes_overlap, seen_from
+from codrive.pipeline.simulate.rig import cameras
+from codrive.pipeline.simulate.routes import boxes_overlap
 
 PAPER_FRAMES = 81
 ALIGNED, TURN, OPPOSED = np.radians([25, 35, 150])
@@ -33,10 +35,12 @@ def _across(heading_gap: np.ndarray) -> np.ndarray:
 
 
 def in_sight(ahead: np.ndarray, left: np.ndarray, rig: Rig, filters: Filters) -> np.ndarray:
-    """Whether a point, given relative to a vehicle, lies in one of its three viewing sectors."""
-    bearing = np.degrees(np.abs(np.arctan2(left, ahead)))
-    off_axis = np.minimum(bearing, np.abs(bearing - rig.side_yaw))
-    return np.asarray((off_axis <= rig.field_of_view / 2) & (np.hypot(ahead, left) <= filters.visible_distance))
+    """Whether a point, given relative to a vehicle, lies in one of its cameras' viewing sectors."""
+    bearing = np.arctan2(left, ahead)
+    in_sector = np.zeros(bearing.shape, bool)
+    for camera in cameras(rig).values():
+        in_sector |= np.abs(wrap(bearing - math.radians(camera.yaw))) <= math.radians(camera.field_of_view) / 2
+    return np.asarray(in_sector & (np.hypot(ahead, left) <= filters.visible_distance))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 
 SPACING = 1.0  # metres between a lane's points, at most
 NONE = -1
+PAVEMENT = 3.0  # metres wide
 
 
 @dataclass
@@ -59,8 +60,9 @@ def wrap(angle: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
 class LaneGraph:
     """Lanes as one table of points, so that hundreds of routes advance in one array operation."""
 
-    def __init__(self, lanes: Sequence[Lane]) -> None:
+    def __init__(self, lanes: Sequence[Lane], parking: float = 0.0) -> None:
         self.lanes = lanes
+        self.parking = parking  # the width of a strip between the outer lanes and the pavement
         lines = [resample(lane.points, SPACING) for lane in lanes]
         lane_headings = [headings(line) for line in lines]
         # A lane's last point is its successors' first, and is left to them.
@@ -76,6 +78,9 @@ class LaneGraph:
         self.has_neighbour: Bool[np.ndarray, "point left_right"] = np.repeat(
             [(lane.left != NONE, lane.right != NONE) for lane in lanes], counts, axis=0
         )
+        keeps_left = np.repeat([lane.keeps_left for lane in lanes], counts)
+        self.kerb_side: Int[np.ndarray, " point"] = np.where(keeps_left, 1, -1)  # 1 is left
+        self.at_kerb: Bool[np.ndarray, " point"] = ~np.where(keeps_left, *self.has_neighbour.T)
         branches = max(1, *(len(lane.successors) for lane in lanes))
         self.successors: Int[np.ndarray, "point branch"] = np.full((len(self.points), branches), NONE)
         self.successors[:, 0] = np.arange(len(self.points)) + 1
@@ -86,7 +91,7 @@ class LaneGraph:
         self.branch_thresholds = cache(self._branch_thresholds)
 
     def moved(self, shift: Float[np.ndarray, "3"]) -> LaneGraph:
-        return LaneGraph([replace(lane, points=lane.points + shift) for lane in self.lanes])
+        return LaneGraph([replace(lane, points=lane.points + shift) for lane in self.lanes], self.parking)
 
     def _branch_thresholds(self, turn_weight: float) -> Float[np.ndarray, "point branch"]:
         """Cumulative chances of each point's successors, with turning lanes weighted."""

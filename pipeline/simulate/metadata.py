@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
+from codrive.pipeline.clips.projection import seen_from
 from codrive.pipeline.params.simulation import Filters, Mode, Rig, Style
 from codrive.pipeline.simulate.interactions import in_sight
-from codrive.pipeline.simulate.routes import seen_from
 from codrive.pipeline.simulate.scenario import WEATHERS, FilmedScenario, Scenario
 
 PLACES: dict[Style, str] = {"downtown": "city street", "old_town": "old town street"}
@@ -24,7 +24,7 @@ INTERACTIONS: dict[Mode, str] = {
 
 def describe(scenario: Scenario, style: Style) -> str:
     """The scene without the manoeuvre: text that gave the path away would confound the camera ablations."""
-    focal = scenario.cars[: scenario.world_from_camera.shape[1]]
+    focal = scenario.users[: scenario.world_from_camera.shape[1]]
     cars = " and ".join(f"{car.paint} {car.kind}" for car in focal)
     return f"{WEATHERS[scenario.weather].capitalize()}, {PLACES[style]}" + (f", {cars}" if len(focal) > 1 else "")
 
@@ -53,7 +53,7 @@ def details(
     actors = [
         asdict(actor)
         | {"poses": poses[:, index].round(3).tolist(), "visible_frames": np.flatnonzero(visible[:, index]).tolist()}
-        for index, actor in enumerate(filmed.actors)
+        for index, actor in enumerate(filmed.users)
     ]
     values: dict[str, Any] = {
         "map": town,

@@ -16,6 +16,7 @@ from codrive.pipeline.simulate.routes import boxes_overlap, sample_routes
 
 CANDIDATES = 48  # routes around one spot; every two of them are a candidate pair
 SPOTS = 800  # tried before a mode is given up
+TURNING_PACE = 5.0  # m/s, toward which the search slows while it finds nothing
 GroupPoses = Float[np.ndarray, "time vehicle xyz_yaw"]
 
 
@@ -40,10 +41,16 @@ class Planner:
         """For one spot after another, the pairs that pass the filters and, if a mode is given, show it."""
         turn_weight = 3.0 if mode in ("crossing", "turning", "merging") else 0.5
         change_share = 0.5 if mode == "merging" and self.planning.lane_changes else 0.0
+        pace = None
+        if self.planning.speed_changes:
+            # Slow pairs pass the filters more easily, and would crowd out the others unless the pace came first.
+            pace = random.triangular(0, self.planning.max_speed, self.planning.max_speed)
         while True:
             spot = self.graph.points[random.choice(self.kerbside)]
             starts = self._points_near(spot, random.uniform(15, 25 + self.frames / 3), CANDIDATES, random)
-            routes = sample_routes(self.graph, starts, self.frames, self.planning, random, turn_weight, change_share)
+            routes = sample_routes(
+                self.graph, starts, self.frames, self.planning, random, turn_weight, change_share, pace
+            )
             first, second = np.triu_indices(len(routes), 1)
             places = routes[..., 0] + 1j * routes[..., 1]
             near = distances_pass(np.abs(places[first] - places[second]), self.planning.filters)
@@ -52,6 +59,8 @@ class Planner:
                 pairs = pairs.where(pairs.might_show(mode))
                 pairs = pairs.where(pairs.modes == mode)
             yield pairs.where(pairs.valid(self.rig, self.planning.filters))
+            if pace is not None and pace > TURNING_PACE:
+                pace *= 0.97
 
     def pair(self, mode: Mode, random: np.random.Generator) -> GroupPoses | None:
         """The best pair of a mode at the first spot that has one."""

@@ -6,7 +6,9 @@ from typing import Protocol
 import numpy as np
 from jaxtyping import Float, UInt8
 
+from codrive.pipeline.clips.actors import ActorKind
 from codrive.pipeline.clips.format import Truth
+from codrive.pipeline.clips.projection import pose_of
 from codrive.pipeline.params.simulation import Background, Style
 from codrive.pipeline.simulate.lanes import LaneGraph
 
@@ -24,7 +26,22 @@ WEATHERS = {
     "SoftRainSunset": "light rain at sunset",
 }
 CAR_KINDS = ("sedan", "hatchback", "van", "pickup")
+TRUCK = "truck"
+CYCLIST = "cyclist"
 PEDESTRIAN = "pedestrian"
+# Length, width and height in metres.
+SIZES = {
+    "sedan": (4.6, 1.85, 1.45),
+    "hatchback": (4.1, 1.8, 1.52),
+    "van": (4.9, 1.95, 1.95),
+    "pickup": (5.1, 1.95, 1.78),
+    TRUCK: (7.5, 2.4, 3.2),
+    CYCLIST: (1.8, 0.65, 1.75),
+    PEDESTRIAN: (0.7, 0.65, 1.75),
+}
+LABELS: dict[str, ActorKind] = {"van": "van", TRUCK: "truck", CYCLIST: "cyclist", PEDESTRIAN: "pedestrian"}
+CAR_FOOTPRINT = (5.6, 2.3)  # the largest car and a margin
+type Colour = tuple[int, int, int]
 WARM = {"red": (205, 28, 24), "orange": (240, 115, 15), "yellow": (240, 200, 20), "pink": (225, 60, 110)}
 COOL = {"blue": (25, 70, 215), "teal": (10, 160, 165), "green": (25, 160, 70), "violet": (105, 60, 205)}
 NEUTRAL = {"white": (228, 228, 225), "silver": (165, 168, 172), "grey": (95, 97, 102), "black": (30, 30, 33)}
@@ -32,20 +49,37 @@ PAINTS = WARM | COOL | NEUTRAL
 
 
 @dataclass(frozen=True)
-class Car:
-    kind: str
-    paint: str
+class RoadUser:
+    kind: str  # of SIZES
+    paint: str  # of PAINTS, or as #rrggbb; empty if unknown
+
+    @property
+    def label(self) -> ActorKind:
+        return LABELS.get(self.kind, "car")
+
+    @property
+    def colour(self) -> Colour | None:
+        if self.paint.startswith("#"):
+            red, green, blue = bytes.fromhex(self.paint[1:])
+            return red, green, blue
+        return PAINTS.get(self.paint)
+
+    @property
+    def footprint(self) -> tuple[float, float]:
+        """The length and width that planning keeps clear."""
+        length, width, _ = SIZES[self.kind]
+        return CAR_FOOTPRINT if self.kind in CAR_KINDS else (length + 0.5, width + 0.3)
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """The focal vehicles, which carry the cameras, come first among the cars."""
+    """The focal vehicles, which carry the cameras, come first among the road users."""
 
     weather: str
-    cars: tuple[Car, ...]
-    world_from_car: Float[np.ndarray, "time car 4 4"]
+    users: tuple[RoadUser, ...]
+    world_from_user: Float[np.ndarray, "time user 4 4"]
     world_from_camera: Float[np.ndarray, "time vehicle view 4 4"]
-    intrinsics: Float[np.ndarray, "3 3"]
+    intrinsics: Float[np.ndarray, "view 3 3"]
     height: int
     width: int
     background: Background
@@ -58,14 +92,14 @@ class FilmedScenario:
 
     frames: UInt8[np.ndarray, "vehicle view time height width 3"]
     world_from_camera: Float[np.ndarray, "time vehicle view 4 4"]
-    actors: tuple[Car, ...]
-    world_from_actor: Float[np.ndarray, "time actor 4 4"]
+    users: tuple[RoadUser, ...]
+    sizes: Float[np.ndarray, "user length_width_height"]
+    world_from_user: Float[np.ndarray, "time user 4 4"]  # from the middle of its box's floor
     truth: Truth | None
 
     @property
-    def poses(self) -> Float[np.ndarray, "time actor xyz_yaw"]:
-        yaw = np.arctan2(self.world_from_actor[..., 1, :1], self.world_from_actor[..., 0, :1])
-        return np.concatenate([self.world_from_actor[..., :3, 3], yaw], axis=-1)
+    def poses(self) -> Float[np.ndarray, "time user xyz_yaw"]:
+        return pose_of(self.world_from_user)
 
 
 class SeedRejected(Exception):
@@ -74,8 +108,9 @@ class SeedRejected(Exception):
 
 class Simulator(Protocol):
     focal_kinds: tuple[str, ...]  # of the cars that can carry the rig
+    replays_everyone: bool  # or else it drives the traffic itself, and has no varied towns
 
-    def load(self, town: str, style: Style) -> LaneGraph:
+    def load(self, town: str, style: Style, varied: bool = False) -> LaneGraph:
         """Make this the town that is filmed, and return its lanes."""
 
     def film(self, scenario: Scenario, truth_every: int) -> FilmedScenario:

@@ -11,6 +11,7 @@ from codrive.pipeline.simulate.lanes import NONE, Lane, LaneGraph, resample
 
 STREETS = 5  # in each direction
 LANE_WIDTH = 3.5
+PARKING = 2.0  # metres wide
 CORNER = 5.0  # metres from a junction's mouth to the edge of the crossing street
 # Under A.1's filters two cars that head the same way must pass 8 m apart, which takes four lanes.
 AVENUE_LANES = 4
@@ -19,11 +20,14 @@ Node = tuple[int, int]
 Arm = tuple[tuple[int, int], list[int]]  # a direction of travel, and its lanes from the centre line outward
 
 
-def generate_town(name: str) -> LaneGraph:
+def generate_town(name: str, varied: bool = False) -> LaneGraph:
+    """A varied town has narrower streets, and most have room to park."""
     random = random_stream("town", name)
-    lane_counts = random.choice([1, 2], size=(2, STREETS), p=[0.6, 0.4])
-    lane_counts[random.integers(2), random.integers(1, STREETS - 1)] = AVENUE_LANES
-    half_widths = lane_counts * LANE_WIDTH
+    lane_counts = random.choice([1, 2], size=(2, STREETS), p=[0.85, 0.15] if varied else [0.6, 0.4])
+    lane_counts[random.integers(2), random.integers(1, STREETS - 1)] = 2 if varied else AVENUE_LANES
+    lane_width = random.uniform(3.1, LANE_WIDTH) if varied else LANE_WIDTH
+    parking = PARKING if varied and random.random() < 0.8 else 0.0
+    half_widths = lane_counts * lane_width
     offsets = np.cumsum(random.uniform(36, 62, (2, STREETS)) + 2 * half_widths, axis=1) - half_widths
 
     lanes: list[Lane] = []
@@ -42,8 +46,8 @@ def generate_town(name: str) -> LaneGraph:
             ]
             ids = list(range(len(lanes), len(lanes) + lane_counts[1 - axis, start[1 - axis]]))
             for place, (left_id, right_id) in enumerate(zip([NONE, *ids[:-1]], [*ids[1:], NONE], strict=True)):
-                line = np.array(mouths) + right * (place + 0.5) * LANE_WIDTH
-                lanes.append(Lane(line, LANE_WIDTH, left=left_id, right=right_id))
+                line = np.array(mouths) + right * (place + 0.5) * lane_width
+                lanes.append(Lane(line, lane_width, left=left_id, right=right_id))
             leaving[start].append((step, ids))
             arriving[end].append((step, ids))
     for node, arms in arriving.items():
@@ -56,7 +60,7 @@ def generate_town(name: str) -> LaneGraph:
     for lane in lanes:
         lane.points = resample(lane.points, 1.0)
         lane.points[:, :2] += amplitude * np.sin(lane.points[:, 1::-1] / wavelength + phase)
-    return LaneGraph(lanes)
+    return LaneGraph(lanes, parking)
 
 
 def _street_segments(random: np.random.Generator) -> list[tuple[Node, Node]]:
@@ -90,7 +94,7 @@ def _connect(lanes: list[Lane], into: Arm, out_of: Arm) -> None:
             lanes[source].points[-1], np.array([*step_in, 0]), lanes[target].points[0], np.array([*step_out, 0])
         )
         lanes[source].successors.append(len(lanes))
-        lanes.append(Lane(curve, LANE_WIDTH, in_junction=True, successors=[target]))
+        lanes.append(Lane(curve, lanes[source].width, in_junction=True, successors=[target]))
 
 
 def _curve(

@@ -1,44 +1,41 @@
 """Low-polygon cars: x forward, y left, z up, standing on the origin."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from codrive.pipeline.simulate.builtin.mesh import Mesh, between, lathe, placed, quads
-from codrive.pipeline.simulate.scenario import PAINTS, Car
+from codrive.pipeline.simulate.builtin.mesh import Mesh, between, lathe, limb, placed, quads
+from codrive.pipeline.simulate.scenario import SIZES, TRUCK, Colour
 
 GLASS = (38, 48, 60)
 TYRE = (22, 22, 24)
 HUB = (170, 172, 175)
 CLEARANCE = 0.25
+CAB_HEIGHT = 2.6  # of a truck, whose load stands higher
 WHEEL_RADIUS = 0.35
 
 
 @dataclass(frozen=True)
 class Body:
-    length: float
-    width: float
     waist: float
-    height: float
     cabin: tuple[float, float, float, float]  # x of the rear window's foot and top, then the windscreen's top and foot
 
 
 BODIES = {
-    "sedan": Body(4.6, 1.85, 0.92, 1.45, (-1.6, -0.95, 0.35, 1.1)),
-    "hatchback": Body(4.1, 1.8, 0.95, 1.52, (-1.95, -1.5, 0.3, 1.05)),
-    "van": Body(4.9, 1.95, 1.2, 1.95, (-2.4, -2.3, 1.05, 1.75)),
-    "pickup": Body(5.1, 1.95, 1.1, 1.78, (-0.6, -0.45, 0.8, 1.4)),
+    "sedan": Body(0.92, (-1.6, -0.95, 0.35, 1.1)),
+    "hatchback": Body(0.95, (-1.95, -1.5, 0.3, 1.05)),
+    "van": Body(1.2, (-2.4, -2.3, 1.05, 1.75)),
+    "pickup": Body(1.1, (-0.6, -0.45, 0.8, 1.4)),
+    TRUCK: Body(1.4, (1.8, 1.85, 3.2, 3.45)),
 }
 
 
-@cache
-def car_mesh(car: Car) -> Mesh:
-    body = BODIES[car.kind]
-    paint = PAINTS[car.paint]
-    nose = body.length / 2
-    side = body.width / 2
+def car_mesh(kind: str, paint: Colour) -> Mesh:
+    body = BODIES[kind]
+    length, width, height = SIZES[kind]
+    nose = length / 2
+    side = width / 2
     shoulder = body.waist - 0.14
     hull = np.array(
         [
@@ -48,12 +45,12 @@ def car_mesh(car: Car) -> Mesh:
         ]
     )
     foot = _outline(body.cabin[0], body.cabin[3], side - 0.05, body.waist)
-    roof = _outline(body.cabin[1], body.cabin[2], side - 0.22, body.height)
+    roof = _outline(body.cabin[1], body.cabin[2], side - 0.22, CAB_HEIGHT if kind == TRUCK else height)
     cabin = between(foot, roof)
     parts = [
         quads(between(hull[:-1], hull[1:]), paint, gloss=0.15),
         quads(np.array([hull[-1, :4], roof[:4], *cabin]), paint, gloss=0.15),
-        quads(_outline(-nose - 0.1, nose + 0.1, side + 0.1, 0.07)[:4], (28, 28, 30)),  # the shadow
+        contact_shadow(length + 0.2, width + 0.2),
         *(_panel(face, 0.07, 0.93, 0.08, 0.88, GLASS) for face in cabin),
     ]
     _, front, _, back = between(hull[0], hull[1])
@@ -62,6 +59,10 @@ def car_mesh(car: Car) -> Mesh:
         parts += [_panel(face, 0, 1, 0, 0.22, TYRE), _panel(face, 0.38, 0.62, 0.3, 0.52, (225, 225, 215))]
     parts.append(_panel(front, 0.3, 0.7, 0.6, 0.9, TYRE))
 
+    if kind == TRUCK:
+        middle = (body.cabin[0] - 0.1 - nose) / 2
+        parts.append(limb((middle, 0, shoulder), (middle, 0, height), 2 * (middle + nose), width, paint))
+
     tyre = lathe(8, [(WHEEL_RADIUS, -0.22), (WHEEL_RADIUS, 0.02), (0.2, 0.02)], TYRE)
     wheel = np.concatenate([tyre, lathe(8, [(0.2, 0.02), (0, 0.03)], HUB)])
     for x in (-0.6 * nose, 0.62 * nose):
@@ -69,6 +70,10 @@ def car_mesh(car: Car) -> Mesh:
             axle = [[1, 0, 0, x], [0, 0, outward, outward * side], [0, -outward, 0, WHEEL_RADIUS], [0, 0, 0, 1]]
             parts.append(placed(wheel, np.array(axle)))
     return np.concatenate(parts)
+
+
+def contact_shadow(length: float, width: float) -> Mesh:
+    return quads(_outline(-length / 2, length / 2, width / 2, 0.07)[:4], (28, 28, 30))
 
 
 def _outline(back: float, front: float, side: float, height: float) -> np.ndarray:

@@ -1,12 +1,12 @@
 """The two visual styles and the eleven weathers, as colours and light."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from codrive.pipeline.params.simulation import Style
-
-Colour = tuple[int, int, int]
+from codrive.pipeline.simulate.scenario import Colour
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,13 @@ class Look:
     grass: Colour
     leaves: Colour
     centre_line: Colour
-    saturation: float  # the last two imitate a dash camera
+    saturation: float  # this and the next imitate a dash camera
     vignette: float
+    marks_side_streets: bool = True
+    built_share: float = 0.9  # of the plots; trees stand on the others
+    garden_share: float = 0.0  # of the houses, which stand back behind a hedge or a wall
+    tree_spacing: int = 14  # metres between the trees and poles along a street
+    casts_shadows: bool = False
 
 
 LOOKS: dict[Style, Look] = {
@@ -53,6 +58,35 @@ LOOKS: dict[Style, Look] = {
     ),
 }  # fmt: skip
 
+
+def varied_look(style: Style, random: np.random.Generator) -> Look:
+    """Anything from a leafy suburb to a dense centre, in colours around the style's."""
+
+    def near(colour: Colour, darkest: float, lightest: float) -> Colour:
+        shifted = np.array(colour) * random.uniform(darkest, lightest) * random.uniform(0.94, 1.06, 3)
+        red, green, blue = np.minimum(shifted, 255).astype(int).tolist()
+        return red, green, blue
+
+    look = LOOKS[style]
+    tallest = int(random.integers(2, 6))
+    return replace(
+        look,
+        walls=tuple(near(wall, 0.75, 1.15) for other in LOOKS.values() for wall in other.walls),
+        storeys=(2, tallest),
+        pitched_roofs=tallest < 5,
+        asphalt=near((128, 127, 128), 0.7, 1.3),
+        paving=near(look.paving, 0.7, 1.05),
+        grass=near(look.grass, 0.6, 1.0),
+        leaves=near((76, 112, 54), 0.6, 1.2),
+        centre_line=(235, 235, 230) if random.random() < 0.7 else look.centre_line,
+        marks_side_streets=random.random() < 0.4,
+        built_share=random.uniform(0.55, 0.95),
+        garden_share=random.uniform(0.3, 0.9),
+        tree_spacing=int(random.integers(8, 18)),
+        casts_shadows=True,
+    )
+
+
 # Cloud cover, wetness of the road, and the distance in metres over which haze takes 63% of the light.
 CONDITIONS = {
     "Clear": (0.1, 0.0, 500),
@@ -65,7 +99,7 @@ CONDITIONS = {
 }
 
 
-def weather_uniforms(weather: str) -> dict[str, float | tuple[float, ...]]:
+def weather_uniforms(weather: str) -> dict[str, Any]:
     sunset = weather.endswith("Sunset")
     cloud, wetness, visibility = CONDITIONS[weather.removesuffix("Sunset").removesuffix("Noon")]
     dim = 1 - 0.15 * cloud * wetness
@@ -84,4 +118,17 @@ def weather_uniforms(weather: str) -> dict[str, float | tuple[float, ...]]:
         "cloud": cloud,
         "wetness": wetness,
         "visibility": float(visibility),
+    }
+
+
+def with_varied_sun(uniforms: dict[str, Any], random: np.random.Generator) -> dict[str, Any]:
+    """A sun that stands anywhere, and a shade that is darker than a clear sky's."""
+    azimuth = random.uniform(0, 2 * np.pi)
+    elevation = np.arcsin(uniforms["toward_sun"][2]) * random.uniform(0.45, 1.1)
+    harshness = random.uniform(0.2, 1) * (1 - uniforms["cloud"])
+    return uniforms | {
+        "toward_sun": (np.cos(azimuth) * np.cos(elevation), np.sin(azimuth) * np.cos(elevation), np.sin(elevation)),
+        "sunlight": tuple(np.multiply(uniforms["sunlight"], 1 + 1.3 * harshness)),
+        "ambient": tuple(np.multiply(uniforms["ambient"], 1 - 0.45 * harshness)),
+        "zenith": tuple(np.add(uniforms["zenith"], np.subtract(1.1, uniforms["zenith"]) * random.uniform(0, 0.8))),
     }

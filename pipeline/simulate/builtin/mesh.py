@@ -47,9 +47,21 @@ def lathe(sides: int, profile: Sequence[tuple[float, float]], tint: ArrayLike, t
     """A solid of revolution around z, from (radius, height) pairs that run upward."""
     rings = np.array([ring(sides, radius, height) for radius, height in profile])
     corners = between(rings[:-1], rings[1:]).reshape(-1, 4, 3)
-    return quads(
-        corners, tint, texture, uv=np.stack([corners[..., 0] + 0.7 * corners[..., 1], corners[..., 2]], -1) / 5
-    )
+    return quads(corners, tint, texture, uv=_wrapped(corners))
+
+
+def limb(
+    bottom: ArrayLike, top: ArrayLike, length: float, width: float, tint: ArrayLike, texture: int = Texture.PLAIN
+) -> Mesh:
+    """A box with a lid and no floor, which leans from the middle of its `bottom` to that of its `top`."""
+    outline = np.array([(-1, -1, 0), (1, -1, 0), (1, 1, 0), (-1, 1, 0), (-1, -1, 0)]) * [length / 2, width / 2, 0]
+    corners = np.array([*between(outline + bottom, outline + top), outline[:4] + top])
+    return quads(corners, tint, texture, uv=_wrapped(corners))
+
+
+def _wrapped(corners: Float[np.ndarray, "quad 4 3"]) -> Float[np.ndarray, "quad 4 2"]:
+    """Texture coordinates for upright faces that look any way."""
+    return np.stack([corners[..., 0] + 0.7 * corners[..., 1], corners[..., 2]], -1) / 5
 
 
 def placed(mesh: Mesh, world_from_mesh: Float[np.ndarray, "4 4"]) -> Mesh:

@@ -15,26 +15,28 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 from scipy.ndimage import find_objects
 
-from codrive.pipeline.clips.format import Truth
+from codrive.pipeline.clips.format import Truth, front_view
 from codrive.pipeline.clips.projection import rigid
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.seeds import random_stream
 from codrive.pipeline.params.simulation import Style, is_map_file
 from codrive.pipeline.simulate.builtin import shaders
-from codrive.pipeline.simulate.builtin.cars import car_mesh
-from codrive.pipeline.simulate.builtin.looks import LOOKS, weather_uniforms
-from codrive.pipeline.simulate.builtin.mesh import Mesh, placed
+from codrive.pipeline.simulate.builtin.looks import LOOKS, varied_look, weather_uniforms, with_varied_sun
+from codrive.pipeline.simulate.builtin.mesh import Mesh
 from codrive.pipeline.simulate.builtin.roads import road_mesh
 from codrive.pipeline.simulate.builtin.scenery import scenery_mesh
 from codrive.pipeline.simulate.builtin.textures import SIZE, Texture, make_textures
+from codrive.pipeline.simulate.builtin.users import moving_mesh
 from codrive.pipeline.simulate.lanes import LaneGraph
 from codrive.pipeline.simulate.opendrive import read_opendrive
-from codrive.pipeline.simulate.scenario import CAR_KINDS, FilmedScenario, Scenario
+from codrive.pipeline.simulate.scenario import CAR_KINDS, SIZES, FilmedScenario, Scenario
 from codrive.pipeline.simulate.towns import generate_town
 
 NEAR = 0.4
 FAR = 600.0
 SMALLEST_TRIANGLE = 0.6  # pixels; smaller ones are not drawn
+SHADOW_TEXELS = 512
+SHADOW_REACH = 70.0  # metres around the cameras' paths
 SURFACE_LAYOUT = ("3f 3f 3f 3f 1f", "position", "normal", "tint", "texel", "gloss")
 TRUTH_LAYOUT = ("3f 40x", "position")
 
@@ -49,8 +51,22 @@ class DrawCall:
     uniforms: dict[str, Any]
 
 
+def _clip_from_camera(intrinsics: np.ndarray, height: int, width: int) -> np.ndarray:
+    (focal_x, _, centre_x), (_, focal_y, centre_y), _ = intrinsics
+    # Image rows run along OpenGL's y, so that they are read back top row first.
+    return np.array(
+        [
+            [2 * focal_x / width, 0, 2 * centre_x / width - 1, 0],
+            [0, 2 * focal_y / height, 2 * centre_y / height - 1, 0],
+            [0, 0, (FAR + NEAR) / (FAR - NEAR), -2 * FAR * NEAR / (FAR - NEAR)],
+            [0, 0, 1, 0],
+        ]
+    )
+
+
 class BuiltinSimulator:
     focal_kinds: tuple[str, ...] = CAR_KINDS
+    replays_everyone = True
 
     def __init__(self) -> None:
         # Mesa's threads cost more than they give on small frames, and there is a worker for each core.
@@ -64,19 +80,21 @@ class BuiltinSimulator:
                 "On Debian or Ubuntu: apt-get install libegl1 libgl1 libgl1-mesa-dri"
             ) from error
         self.surface = self.gl.program(shaders.SURFACE_VERTEX, shaders.SURFACE_FRAGMENT)
+        self.shaded = self.gl.program(*map(shaders.with_shadows, (shaders.SURFACE_VERTEX, shaders.SURFACE_FRAGMENT)))
         self.sky = self.gl.program(shaders.SKY_VERTEX, shaders.SKY_FRAGMENT)
         self.exact = self.gl.program(shaders.TRUTH_VERTEX, shaders.TRUTH_FRAGMENT)
         self.vertices = self.gl.buffer(reserve=4, dynamic=True)
         self.surface_array = self.gl.vertex_array(self.surface, [(self.vertices, *SURFACE_LAYOUT)])
+        self.shaded_array = self.gl.vertex_array(self.shaded, [(self.vertices, *SURFACE_LAYOUT)])
         self.exact_array = self.gl.vertex_array(self.exact, [(self.vertices, *TRUTH_LAYOUT)])
         self.sky_array = self.gl.vertex_array(self.sky, [])
-        self.loaded: tuple[str, Style] | None = None
+        self.loaded: tuple[str, Style, bool] | None = None
 
-    def load(self, town: str, style: Style) -> LaneGraph:
-        if self.loaded != (town, style):
-            self.graph = read_opendrive(Path(town)) if is_map_file(town) else generate_town(town)
-            self.look = LOOKS[style]
+    def load(self, town: str, style: Style, varied: bool = False) -> LaneGraph:
+        if self.loaded != (town, style, varied):
+            self.graph = read_opendrive(Path(town)) if is_map_file(town) else generate_town(town, varied)
             random = random_stream("scenery", Path(town).stem)
+            self.look = varied_look(style, random) if varied else LOOKS[style]
             self.texels = make_textures(style, random)
             # Surveyed maps lie millions of metres from their origin, where float32 takes steps of half a metre.
             self.origin = np.round(np.median(self.graph.points, axis=0), -3)
@@ -88,13 +106,14 @@ class BuiltinSimulator:
             self.areas = np.cross(edges[:, 0], edges[:, 1]) / 2
             # Road surfaces are kept for longer: leaving them out would open holes.
             self.areas[self.mesh[:, 0, 11] == Texture.ASPHALT] *= 4
-            self.loaded = town, style
+            self.loaded = town, style, varied
         return self.graph
 
     def film(self, scenario: Scenario, truth_every: int) -> FilmedScenario:
         truth = self.truth(scenario, truth_every) if truth_every else None
+        sizes = np.array([SIZES[user.kind] for user in scenario.users])
         return FilmedScenario(
-            self.draw(scenario), scenario.world_from_camera, scenario.cars, scenario.world_from_car, truth
+            self.draw(scenario), scenario.world_from_camera, scenario.users, sizes, scenario.world_from_user, truth
         )
 
     def close(self) -> None:
@@ -111,24 +130,48 @@ class BuiltinSimulator:
             textures.build_mipmaps()
             textures.use()
             canvas = own(self.gl.framebuffer(own(self.gl.renderbuffer(size)), own(self.gl.depth_renderbuffer(size))))
+            light = weather_uniforms(scenario.weather)
+            surfaces = self.surface_array
+            if self.look.casts_shadows:
+                light = with_varied_sun(light, random_stream("sun", scenario.seed))
+                light |= self._cast_shadows(scenario, np.array(light["toward_sun"]), own)
+                surfaces = self.shaded_array
             canvas.use()
             grading = {"saturation": self.look.saturation, "vignette": self.look.vignette}
-            self._set(weather_uniforms(scenario.weather) | grading, self.surface, self.sky)
+            self._set(light | grading, surfaces.program, self.sky)
             for call in self._draw_calls(scenario):
                 canvas.clear()
-                self._set(call.uniforms, self.surface, self.sky)
-                self._draw(self.surface_array, np.concatenate([*call.cars.values(), call.town]))
+                self._set(call.uniforms, surfaces.program, self.sky)
+                self._draw(surfaces, np.concatenate([*call.cars.values(), call.town]))
                 self.gl.disable(moderngl.CULL_FACE)
                 self.sky_array.render(vertices=3)
                 canvas.read_into(pixels, components=4)
                 frames[call.place] = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)[..., :3]
         return frames
 
+    def _cast_shadows(self, scenario: Scenario, toward_sun: np.ndarray, own: Any) -> dict[str, Any]:
+        """Draw the town's depth as the sun sees it, and return the uniforms that look it up."""
+        eyes = scenario.world_from_camera[..., :3, 3].reshape(-1, 3) - self.origin
+        centre = (eyes.min(axis=0) + eyes.max(axis=0)) / 2
+        reach = SHADOW_REACH + np.linalg.norm(eyes - centre, axis=1).max()
+        right = np.cross([0, 0, 1], toward_sun) / np.hypot(*toward_sun[:2])
+        axes = np.array([right, np.cross(right, toward_sun), -toward_sun / 3]) / reach
+        sun_from_world = tuple(rigid(axes, -axes @ centre).T.ravel())
+        depth = own(self.gl.depth_texture((SHADOW_TEXELS, SHADOW_TEXELS)))
+        canvas = own(self.gl.framebuffer(depth_attachment=depth))
+        canvas.use()
+        canvas.clear()
+        near = np.linalg.norm(self.centres - centre, axis=1) < 1.3 * reach
+        self._set({"clip_from_world": sun_from_world}, self.exact)
+        self._draw(self.exact_array, self.mesh[near & (self.mesh[:, 0, 11] != Texture.ASPHALT) & (self.radii < 30)])
+        depth.use(1)
+        return {"sun_from_world": sun_from_world, "shadows": 1}
+
     def truth(self, scenario: Scenario, every: int = 1) -> Truth:
         time, vehicles, views = scenario.world_from_camera[::every].shape[:3]
         size = scenario.width, scenario.height
         depth = np.empty((vehicles, views, time, scenario.height, scenario.width), np.float32)
-        boxes = np.full((vehicles, views, time, len(scenario.cars), 4), np.nan, np.float32)
+        boxes = np.full((vehicles, views, time, len(scenario.users), 4), np.nan, np.float32)
         pixels = np.empty((scenario.height, scenario.width, 2), np.float32)
         with self._objects() as own:
             canvas = own(
@@ -154,46 +197,39 @@ class BuiltinSimulator:
         local_from_world = rigid(np.eye(3), -self.origin)
         scenario = replace(
             scenario,
-            world_from_car=local_from_world @ scenario.world_from_car,
+            world_from_user=local_from_world @ scenario.world_from_user,
             world_from_camera=local_from_world @ scenario.world_from_camera,
         )
-        (focal_x, _, centre_x), (_, focal_y, centre_y), _ = scenario.intrinsics
-        width = scenario.width
-        height = scenario.height
-        # Image rows run along OpenGL's y, so that they are read back top row first.
-        clip_from_camera = np.array(
-            [
-                [2 * focal_x / width, 0, 2 * centre_x / width - 1, 0],
-                [0, 2 * focal_y / height, 2 * centre_y / height - 1, 0],
-                [0, 0, (FAR + NEAR) / (FAR - NEAR), -2 * FAR * NEAR / (FAR - NEAR)],
-                [0, 0, 1, 0],
-            ]
-        )
-        half_angle = np.arctan(max(centre_x, width - centre_x) / focal_x)
+        clip_from_camera = [_clip_from_camera(lens, scenario.height, scenario.width) for lens in scenario.intrinsics]
+        half_angles = [np.arctan((1 + abs(matrix[0, 2])) / matrix[0, 0]) for matrix in clip_from_camera]
+        focal_x = scenario.intrinsics[:, 0, 0].max()
 
-        def in_view(centres: np.ndarray, radii: np.ndarray | float, world_from_camera: np.ndarray) -> np.ndarray:
+        def in_view(
+            centres: np.ndarray, radii: np.ndarray | float, world_from_camera: np.ndarray, half_angle: float
+        ) -> np.ndarray:
             right, ahead = ((centres - world_from_camera[:3, 3]) @ world_from_camera[:3, [0, 2]]).T
             return np.asarray(np.abs(right) * np.cos(half_angle) - ahead * np.sin(half_angle) < radii)
 
-        cars = [
-            np.stack([placed(car_mesh(car), pose) for pose in scenario.world_from_car[:, index]])
-            for index, car in enumerate(scenario.cars)
-        ]
+        cars = [moving_mesh(user, scenario.world_from_user[:, index]) for index, user in enumerate(scenario.users)]
         for vehicle, cameras in enumerate(scenario.world_from_camera.swapaxes(0, 1)):
             # One choice of detail for the whole drive keeps things from popping into view.
-            large = self._large_enough(cameras[:: max(1, len(cameras) // 4), 1, :3, 3], focal_x)
+            large = self._large_enough(
+                cameras[:: max(1, len(cameras) // 4), front_view(cameras.shape[1]), :3, 3], focal_x
+            )
             town = self.mesh[large]
             centres = self.centres[large]
             radii = self.radii[large]
             for time, view in product(range(0, len(cameras), every), range(cameras.shape[1])):
                 camera = cameras[time, view]
-                others = np.flatnonzero(in_view(scenario.world_from_car[time, :, :3, 3], 3.5, camera))
+                others = np.flatnonzero(
+                    in_view(scenario.world_from_user[time, :, :3, 3], 4.5, camera, half_angles[view])
+                )
                 yield DrawCall(
                     (vehicle, view, time // every),
-                    town[in_view(centres, radii, camera)],
+                    town[in_view(centres, radii, camera, half_angles[view])],
                     {int(car): cars[car][time] for car in others if car != vehicle},
                     {
-                        "clip_from_world": tuple((clip_from_camera @ np.linalg.inv(camera)).T.ravel()),
+                        "clip_from_world": tuple((clip_from_camera[view] @ np.linalg.inv(camera)).T.ravel()),
                         "eye": tuple(camera[:3, 3]),
                         "axis": tuple(camera[:3, 2]),
                     },

@@ -7,9 +7,8 @@ from numpy.typing import ArrayLike
 from codrive.pipeline.simulate.builtin.looks import Look
 from codrive.pipeline.simulate.builtin.mesh import WET_WHEN_RAINING, Mesh, between, quads
 from codrive.pipeline.simulate.builtin.textures import Texture
-from codrive.pipeline.simulate.lanes import NONE, Lane, LaneGraph, headings, leftward, resample
+from codrive.pipeline.simulate.lanes import NONE, PAVEMENT, Lane, LaneGraph, headings, leftward, resample
 
-PAVEMENT = 3.0
 # Flat layers lie a little apart, so that the depth buffer keeps them in order.
 GRASS_LEVEL = -0.08
 PAVEMENT_LEVEL = -0.03
@@ -33,11 +32,13 @@ def road_mesh(graph: LaneGraph, look: Look) -> Mesh:
         line = _simplified(lane)
         edge = lane.width / 2
         # Bends stretch a generated town, so lanes overlap a little rather than show gaps.
-        parts.append(_flat(_ribbon(line, -edge - 0.5, edge + 0.5, 0), look.asphalt, Texture.ASPHALT, WET_WHEN_RAINING))
+        kerb = -edge - (graph.parking if lane.right == NONE else 0)
+        parts.append(_flat(_ribbon(line, kerb - 0.5, edge + 0.5, 0), look.asphalt, Texture.ASPHALT, WET_WHEN_RAINING))
         if lane.right == NONE:
-            pavement = _ribbon(line, -edge - PAVEMENT - 0.5, 0, PAVEMENT_LEVEL)
+            pavement = _ribbon(line, kerb - PAVEMENT - 0.5, 0, PAVEMENT_LEVEL)
             parts.append(_flat(pavement, look.paving, Texture.PAVING))
-        if not lane.in_junction:
+        # Of the streets with one lane each way, all or none are marked.
+        if not lane.in_junction and (look.marks_side_streets or lane.left != NONE or lane.right != NONE):
             parts += _lane_lines(lane, line, look)
             if any(graph.lanes[successor].in_junction for successor in lane.successors):
                 parts += _stop_line_and_crossing(line[::-1] if driven.keeps_left else line, edge)

@@ -12,6 +12,11 @@ in float gloss;
 out vec3 ray, uv;
 flat out vec3 light, colour, facing;
 flat out float shine;
+#ifdef SHADOWS
+uniform mat4 sun_from_world;
+out vec3 in_sun;
+flat out vec3 direct;
+#endif
 void main() {
     gl_Position = clip_from_world * vec4(position, 1);
     ray = position - eye;
@@ -20,6 +25,11 @@ void main() {
     facing = normal;
     light = ambient * (0.92 + 0.08 * normal.z) + sunlight * max(dot(normal, toward_sun), 0.0);
     if (gloss < 0.0) light *= 1.0 - 0.35 * wetness;
+#ifdef SHADOWS
+    // Lifted off its surface, so that the surface does not shade itself.
+    in_sun = 0.5 + 0.5 * (sun_from_world * vec4(position + 0.4 * normal, 1)).xyz;
+    direct = sunlight * max(dot(normal, toward_sun), 0.0) * (gloss < 0.0 ? 1.0 - 0.35 * wetness : 1.0);
+#endif
     shine = gloss < 0.0 ? 0.55 * wetness : gloss;
 }
 """
@@ -44,17 +54,32 @@ uniform float visibility;
 in vec3 ray, uv;
 flat in vec3 light, colour, facing;
 flat in float shine;
+#ifdef SHADOWS
+uniform sampler2DShadow shadows;
+in vec3 in_sun;
+flat in vec3 direct;
+#endif
 void main() {
     float distance = length(ray);
     vec3 direction = ray / distance;
     vec4 texel = texture(textures, uv);
-    vec3 lit = texel.rgb * mix(vec3(1), colour, texel.a) * light;
+    vec3 received = light;
+#ifdef SHADOWS
+    float mapped = step(max(abs(in_sun.x - 0.5), abs(in_sun.y - 0.5)), 0.5);
+    received -= direct * mapped * (1.0 - texture(shadows, in_sun));
+#endif
+    vec3 lit = texel.rgb * mix(vec3(1), colour, texel.a) * received;
     float grazing = 1.0 - abs(dot(direction, facing));
     lit = mix(lit, horizon, shine * grazing * grazing * grazing * grazing);
     pixel = developed(mix(horizon, lit, exp(-distance / visibility)), direction);
 }
 """
 )
+
+
+def with_shadows(source: str) -> str:
+    return source.replace("#version 330", "#version 330\n#define SHADOWS")
+
 
 SKY_VERTEX = """
 #version 330

@@ -8,7 +8,7 @@ from codrive.pipeline.clips.format import FORWARD_LEFT_UP_FROM_CAMERA, Truth
 from codrive.pipeline.clips.projection import rigid
 from codrive.pipeline.simulate.carla.client import ClientProcess
 from codrive.pipeline.simulate.carla.worker.script import ReplayScript
-from codrive.pipeline.simulate.scenario import PAINTS, PEDESTRIAN, Car, FilmedScenario, Scenario, SeedRejected
+from codrive.pipeline.simulate.scenario import PAINTS, PEDESTRIAN, FilmedScenario, RoadUser, Scenario, SeedRejected
 
 BODY_FROM_CAMERA = rigid(FORWARD_LEFT_UP_FROM_CAMERA)
 POSE_TOLERANCE = 0.05  # a frame's lag is at least ten times this
@@ -16,7 +16,7 @@ STAND_INS = {"pickup": "van"}  # for the kinds of which CARLA has none that can 
 
 
 def film_scenario(client: ClientProcess, scenario: Scenario, truth_every: int, timeout: float) -> FilmedScenario:
-    cars = [replace(car, kind=STAND_INS.get(car.kind, car.kind)) for car in scenario.cars]
+    cars = [replace(car, kind=STAND_INS.get(car.kind, car.kind)) for car in scenario.users]
     client.send("film", **vars(_script(scenario, cars, truth_every)))
 
     times, vehicles, views = scenario.world_from_camera.shape[:3]
@@ -38,24 +38,27 @@ def film_scenario(client: ClientProcess, scenario: Scenario, truth_every: int, t
     if np.abs(world_from_camera - scenario.world_from_camera).max() > POSE_TOLERANCE:
         raise SeedRejected("cameras out of step")
 
-    actors = [cars[index] for index in message["cars"]]
-    actors += [Car(PEDESTRIAN, "") for _ in world_from_actor[0][len(actors) :]]
+    users = [cars[index] for index in message["cars"]]
+    users += [RoadUser(PEDESTRIAN, "") for _ in world_from_actor[0][len(users) :]]
+    # A walker's origin is at its hips, and a car's need not be in its middle.
+    floors, sizes = message["boxes"].swapaxes(0, 1)
+    world_from_user = np.array(world_from_actor) @ rigid(np.tile(np.eye(3), (len(users), 1, 1)), floors)
     truth = Truth(np.arange(0, times, truth_every), np.stack(depths, axis=2)) if truth_every else None
-    return FilmedScenario(frames, world_from_camera, tuple(actors), np.array(world_from_actor), truth)
+    return FilmedScenario(frames, world_from_camera, tuple(users), sizes, world_from_user, truth)
 
 
-def _script(scenario: Scenario, cars: list[Car], truth_every: int) -> ReplayScript:
-    car_from_world = np.linalg.inv(scenario.world_from_car[0, 0])
-    half_angle = np.arctan(scenario.width / 2 / scenario.intrinsics[0, 0])
+def _script(scenario: Scenario, cars: list[RoadUser], truth_every: int) -> ReplayScript:
+    car_from_world = np.linalg.inv(scenario.world_from_user[0, 0])
+    half_angles = np.arctan(scenario.width / 2 / scenario.intrinsics[:, 0, 0])
     return ReplayScript(
         weather=scenario.weather,
         seed=scenario.seed,
         focal_count=scenario.world_from_camera.shape[1],
         kinds=[car.kind for car in cars],
         colours=[PAINTS[car.paint] for car in cars],
-        world_from_car=scenario.world_from_car,
+        world_from_car=scenario.world_from_user,
         car_from_camera=car_from_world @ scenario.world_from_camera[0, 0] @ BODY_FROM_CAMERA.T,
-        field_of_view=round(float(np.degrees(2 * half_angle)), 6),
+        fields_of_view=np.degrees(2 * half_angles).round(6).tolist(),
         height=scenario.height,
         width=scenario.width,
         truth_every=truth_every,

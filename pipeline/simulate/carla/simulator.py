@@ -21,6 +21,7 @@ MOST_LOADS = 8  # for one server: each load of a world leaks memory
 
 class CarlaSimulator:
     focal_kinds: tuple[str, ...] = ("sedan", "hatchback")  # in a van the cameras would be inside the cabin
+    replays_everyone = False
 
     def __init__(self, settings: Carla, maps: set[str]) -> None:
         self.settings = settings
@@ -35,7 +36,7 @@ class CarlaSimulator:
         self.cases = 0
         self.loads = 0
 
-    def load(self, town: str, style: Style) -> LaneGraph:
+    def load(self, town: str, style: Style, varied: bool = False) -> LaneGraph:
         if town != self.town:
             self._end_client(self.settings.timeout)
             self.town = town

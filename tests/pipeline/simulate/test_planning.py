@@ -11,7 +11,8 @@ from codrive.pipeline.params.files import preset, validated
 from codrive.pipeline.simulate.collection import list_shards
 from codrive.pipeline.simulate.planner import Planner
 from codrive.pipeline.simulate.rig import intrinsics, vehicle_from_camera
-from codrive.pipeline.simulate.routes import OVERLAP_BOX, boxes_overlap
+from codrive.pipeline.simulate.routes import boxes_overlap
+from codrive.pipeline.simulate.scenario import CAR_FOOTPRINT
 from codrive.pipeline.simulate.towns import generate_town
 
 MODES = ["crossing", "following", "oncoming", "turning", "merging", "parallel"]
@@ -95,7 +96,7 @@ def test_traffic_touches_nobody(seed):
 @given(seed=st.integers(0, 10**6))
 def test_box_overlap_agrees_with_opencv(seed):
     for poses in np.random.default_rng(seed).uniform(-4, 4, (20, 2, 4)) * [1, 1, 0, 1]:
-        rectangles = [((x, y), OVERLAP_BOX, math.degrees(yaw)) for x, y, _, yaw in poses]
+        rectangles = [((x, y), CAR_FOOTPRINT, math.degrees(yaw)) for x, y, _, yaw in poses]
         assert boxes_overlap(*poses) == (cv2.rotatedRectangleIntersection(*rectangles)[0] != cv2.INTERSECT_NONE)
 
 
@@ -114,7 +115,7 @@ def test_rig_is_the_papers(paper):
     assert mounts[:, 1:3, 3] == pytest.approx(np.array([[0.35, 1.65], [0, 1.65], [-0.35, 1.65]]))
     assert mounts[1, 0, 3] > mounts[0, 0, 3]
     assert (mounts[:, 2, 1] < -0.99).all()  # image rows run downward
-    assert intrinsics(paper.simulate.rig, 384, 640)[0, 0] == pytest.approx(457.007, abs=0.01)
+    assert intrinsics(paper.simulate.rig, 384, 640)[1, 0, 0] == pytest.approx(457.007, abs=0.01)
 
 
 def test_benchmark_towns_are_not_training_towns(quick):

@@ -12,7 +12,7 @@ from codrive.pipeline.params.data import ClipSize
 from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
 from codrive.pipeline.simulate.cases import Case, Recorder, plan_scenario
 from codrive.pipeline.simulate.planner import Planner
-from codrive.pipeline.simulate.scenario import WEATHERS, Car
+from codrive.pipeline.simulate.scenario import WEATHERS, RoadUser
 
 SIZE = ClipSize(frames=5, height=192, width=320, crf=10)
 
@@ -33,14 +33,14 @@ def plan(simulator, quick):
 
 def lift(scenario, depth, vehicle, view):
     rows, columns = np.nonzero(depth < 40)
-    rays = np.linalg.solve(scenario.intrinsics, np.stack([columns + 0.5, rows + 0.5, np.ones(len(rows))]))
+    rays = np.linalg.solve(scenario.intrinsics[view], np.stack([columns + 0.5, rows + 0.5, np.ones(len(rows))]))
     pose = scenario.world_from_camera[0, vehicle, view]
     return pose[:3, :3] @ (rays * depth[rows, columns]) + pose[:3, 3:], rows, columns
 
 
 def project(scenario, points, vehicle, view):
     inverse = np.linalg.inv(scenario.world_from_camera[0, vehicle, view])
-    x, y, z = scenario.intrinsics @ (inverse[:3, :3] @ points + inverse[:3, 3:])
+    x, y, z = scenario.intrinsics[view] @ (inverse[:3, :3] @ points + inverse[:3, 3:])
     return x / z, y / z, z
 
 
@@ -73,14 +73,14 @@ def test_the_road_is_where_the_depth_says(simulator, plan):
 @pytest.mark.parametrize("kind", ["sedan", "van"])
 def test_a_box_holds_its_car_and_the_car_has_its_paint(simulator, plan, kind):
     scenario = plan("oncoming")
-    cars = Car(kind, "red"), Car(kind, "blue")
-    scenario = replace(scenario, cars=cars, world_from_car=scenario.world_from_car[:, :2], weather="ClearNoon")
+    cars = RoadUser(kind, "red"), RoadUser(kind, "blue")
+    scenario = replace(scenario, users=cars, world_from_user=scenario.world_from_user[:, :2], weather="ClearNoon")
     boxes, frames = simulator.truth(scenario).boxes[:, :, 0], simulator.draw(scenario)[:, :, 0]
     for observer, other, channel in ((0, 1, 2), (1, 0, 0)):
         assert np.isnan(boxes[observer, :, observer]).all()
         view = np.nanargmax(boxes[observer, :, other, 2] - boxes[observer, :, other, 0])
         left, top, right, bottom = boxes[observer, view, other].astype(int)
-        x, y, _ = project(scenario, scenario.world_from_car[0, other, :3, 3:] + [[0], [0], [0.7]], observer, view)
+        x, y, _ = project(scenario, scenario.world_from_user[0, other, :3, 3:] + [[0], [0], [0.7]], observer, view)
         assert left < x[0] < right
         assert top < y[0] < bottom
         assert frames[observer, view, top:bottom, left:right].mean(axis=(0, 1)).argmax() == channel
@@ -109,13 +109,13 @@ def test_a_case_does_not_depend_on_what_was_filmed_before(simulator, quick):
 @pytest.mark.parametrize("mode", ["turning", "following", "oncoming"])
 def test_reprojection_with_exact_depth_follows_the_cameras(simulator, plan, mode):
     scenario = plan(mode, SIZE.model_copy(update={"frames": 9, "height": 48, "width": 80}))
-    scenario = replace(scenario, cars=scenario.cars[:2], world_from_car=scenario.world_from_car[:, :2])
+    scenario = replace(scenario, users=scenario.users[:2], world_from_user=scenario.world_from_user[:, :2])
     frames, truth = simulator.draw(scenario), simulator.truth(scenario)
 
     def reprojected(offset, **options):
         poses = scenario.world_from_camera.copy()
         poses[..., :3, 3] += offset
-        cameras = Cameras.from_pixels(poses, np.tile(scenario.intrinsics, (2, 3, 1, 1)), 48, 80)
+        cameras = Cameras.from_pixels(poses, np.tile(scenario.intrinsics, (2, 1, 1, 1)), 48, 80)
         return reproject(to_pixels(frames)[:, :, :, 0], torch.from_numpy(truth.depth[:, :, 0]), cameras, **options)
 
     result = reprojected(0, guided=True)

@@ -37,11 +37,11 @@ def serve(channel: Channel) -> None:
             script = channel.receive()
             del script["kind"]
             try:
-                cars = Replay(town, ReplayScript(**script), channel).film()
+                cast = Replay(town, ReplayScript(**script), channel).film()
             except UnusableSeed as reason:
                 channel.send("rejected", reason=str(reason))
             else:
-                channel.send("filmed", cars=cars)
+                channel.send("filmed", **cast)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     town.leave()
 

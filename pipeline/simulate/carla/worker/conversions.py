@@ -24,6 +24,13 @@ def to_carla(pose: np.ndarray) -> carla.Transform:
     return carla.Transform(carla.Location(*matrix[:3, 3].tolist()), rotation)
 
 
+def box(actor: carla.Actor) -> np.ndarray:
+    """The middle of its box's floor in the actor's own frame, then the box's length, width and height."""
+    bounds = actor.bounding_box
+    floor = [bounds.location.x, -bounds.location.y, bounds.location.z - bounds.extent.z]
+    return np.array([floor, [2 * bounds.extent.x, 2 * bounds.extent.y, 2 * bounds.extent.z]])
+
+
 def colours(image: carla.Image) -> np.ndarray:
     """RGB, as uint8 [height, width, 3]."""
     return np.frombuffer(image.raw_data, np.uint8).reshape(image.height, image.width, 4)[..., 2::-1].copy()

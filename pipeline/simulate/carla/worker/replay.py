@@ -22,8 +22,8 @@ class Replay:
     script: ReplayScript
     channel: Channel
 
-    def film(self) -> list[int]:
-        """Send each frame as it is taken. Return the script's cars that found room; pedestrians follow them."""
+    def film(self) -> dict[str, object]:
+        """Send each frame as it is taken. Return which cars found room, and their boxes and the pedestrians'."""
         script = self.script
         collisions: list[carla.CollisionEvent] = []
         self.town.world.set_weather(getattr(carla.WeatherParameters, script.weather))
@@ -31,6 +31,8 @@ class Replay:
             focal = [actors.add_focal_vehicle(index) for index in range(script.focal_count)]
             actors.add_background_vehicles()
             actors.add_pedestrians(lambda: self._tick(focal, 0))
+            road_users = [*actors.vehicles.values(), *actors.walkers]
+            boxes = np.array([conversions.box(user) for user in road_users])
             for vehicle in focal:
                 actors.add_sensor("other.collision", vehicle, np.eye(4), collisions.append)
             colour_cameras = self._add_cameras(actors, focal, "rgb")
@@ -45,7 +47,6 @@ class Replay:
                 if any(event.frame > last_warm_up_frame for event in collisions):
                     raise UnusableSeed("collision")
                 has_depth = script.truth_every and time % script.truth_every == 0
-                road_users = [*actors.vehicles.values(), *actors.walkers]
                 self.channel.send(
                     "frame",
                     colours=np.array([conversions.colours(image) for image in images]),
@@ -53,7 +54,7 @@ class Replay:
                     world_from_camera=np.array([conversions.from_carla(image.transform) for image in images]),
                     world_from_actor=np.array([conversions.from_carla(user.get_transform()) for user in road_users]),
                 )
-        return list(actors.vehicles)
+        return {"cars": list(actors.vehicles), "boxes": boxes}
 
     def _progress(self) -> None:
         self.channel.send("progress")
@@ -68,10 +69,10 @@ class Replay:
     def _add_cameras(self, actors: SpawnedActors, focal: list[carla.Actor], kind: str) -> list[ImageInbox]:
         """Vehicle by vehicle, and view by view."""
         script = self.script
-        lens = {"image_size_x": script.width, "image_size_y": script.height, "fov": script.field_of_view}
+        size = {"image_size_x": script.width, "image_size_y": script.height}
         inboxes = []
         for vehicle in focal:
-            for mount in script.car_from_camera:
+            for mount, field_of_view in zip(script.car_from_camera, script.fields_of_view, strict=True):
                 inboxes.append(ImageInbox())
-                actors.add_sensor(f"camera.{kind}", vehicle, mount, inboxes[-1].put, **lens)
+                actors.add_sensor(f"camera.{kind}", vehicle, mount, inboxes[-1].put, fov=field_of_view, **size)
         return inboxes

@@ -14,7 +14,7 @@ class ReplayScript:
     colours: list[tuple[int, int, int]]
     world_from_car: np.ndarray  # [time, car, 4, 4]
     car_from_camera: np.ndarray  # [view, 4, 4]
-    field_of_view: float  # degrees, across
+    fields_of_view: list[float]  # of each view; degrees, across
     height: int
     width: int
     truth_every: int
