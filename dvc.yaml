@@ -14,7 +14,7 @@ stages:
     meta: {resource: workers}
     deps: [.codrive/fingerprints/simulate, .codrive/fingerprints/maps]
     params: [clips, simulate]
-    outs: [data/clips/simulated/pairs, data/clips/simulated/stand_in, data/clips/simulated/benchmark]
+    outs: [data/clips/simulated/pairs, data/clips/simulated/stand_in, data/clips/simulated/benchmark, data/clips/simulated/long]
 
   ingest:
     cmd: codrive stage ingest

@@ -131,6 +131,7 @@ class CaseSet(Group):
     style: Style
     truth_every: Natural
     variety: Share = neutral(0)
+    frames: Annotated[int, Field(ge=2, le=1001)] | None = neutral(None)  # if not clips.frames
 
     @property
     def named_towns(self) -> tuple[str, ...]:
@@ -158,6 +159,7 @@ class Simulate(Group):
     pairs: CaseSet
     stand_in: CaseSet
     benchmark: CaseSet
+    long: CaseSet | None = neutral(None)
     cases_per_shard: Count
     rig: Rig
     planning: Planning
@@ -169,7 +171,8 @@ class Simulate(Group):
     @model_validator(mode="after")
     def _benchmark_is_unseen(self) -> Self:
         trained = {Path(town).stem for town in (*self.pairs.named_towns, *self.stand_in.named_towns)}
-        if both := trained & {Path(town).stem for town in self.benchmark.named_towns}:
+        unseen = {Path(town).stem for cases in (self.benchmark, self.long) if cases for town in cases.named_towns}
+        if both := trained & unseen:
             raise ValueError(f"{min(both)} is a benchmark town and a training town")
         return self
 

@@ -20,6 +20,7 @@ simulate:
     variety: 0
   stand_in: {cases: 0, variety: 0}
   benchmark: {cases: 132, towns: [Town15], simulator: carla, truth_every: 0}
+  long: null
   cases_per_shard: 6
   rig: {ahead: 1.6} # above the bonnet: from the car's centre the cameras would film its roof
   planning:

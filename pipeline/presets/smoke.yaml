@@ -4,6 +4,7 @@ simulate:
   pairs: {cases: 6, towns: 1, truth_every: 8}
   stand_in: {cases: 2, towns: 1, truth_every: 8}
   benchmark: {cases: 3, towns: 1}
+  long: {cases: 1, frames: 17}
   cases_per_shard: 3
 cases: {frames: 9, simulated: 2}
 perception: {channels: 4, steps: 10}

@@ -49,6 +49,7 @@ class Case:
     truth_every: int = 0
     town_hash: str = ""  # of an OpenDRIVE file
     varied: bool = neutral(False)  # in its scenery, light and cameras
+    frames: int | None = neutral(None)  # if not as many as other clips have
 
 
 def plan_scenario(
@@ -97,16 +98,17 @@ class Recorder:
     size: ClipSize
     planning: Planning
     rig: Rig
-    planners: dict[tuple[str, bool], Planner] = field(default_factory=dict)
+    planners: dict[tuple[str, bool, int], Planner] = field(default_factory=dict)
 
     def planner(self, case: Case) -> Planner:
         planning = self.planning
         if not self.simulator.replays_everyone:
             planning = planning.model_copy(update={"road_users": None})
         graph = self.simulator.load(case.town, case.style, case.varied)
-        town = case.town, case.varied
+        frames = case.frames or self.size.frames
+        town = case.town, case.varied, frames
         if town not in self.planners:
-            self.planners = {town: Planner(graph, self.size.frames, planning, self.rig)}
+            self.planners = {town: Planner(graph, frames, planning, self.rig)}
         return self.planners[town]
 
     def record(self, case: Case) -> tuple[Clip, Counter[str]]:
@@ -157,7 +159,7 @@ class Recorder:
         meta = Meta(
             source=case.source,
             scene=town,
-            frames=self.size.frames,
+            frames=len(filmed.world_from_camera),
             height=self.size.height,
             width=self.size.width,
             vehicles=vehicle_names(case.vehicles),

@@ -48,6 +48,7 @@ def list_shards(source: str, cases: CaseSet, settings: Simulate) -> Shards:
                     cases.truth_every,
                     town_hash,
                     cases.is_varied(index),
+                    cases.frames,
                 )
                 for number in numbers[start : start + settings.cases_per_shard]
             ]

@@ -16,7 +16,7 @@ from codrive.pipeline.simulate.collection import STATISTICS, ProgressLine, Shard
 
 def run(context: Context) -> None:
     params = context.params
-    folders: dict[str, list[Path]] = {name: [] for name in params.simulate.sets}
+    folders: dict[str, list[Path]] = {name: [] for name in (*params.simulate.sets, "long")}
     for batch in batches(params, context.code):
         root = context.state / batch.simulator
         if params.runtime.collection:

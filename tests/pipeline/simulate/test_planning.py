@@ -46,13 +46,14 @@ def check_appendix_a1(poses):
     assert min(seen) >= 8
 
 
-def check_drivable(poses, graph):
+def check_drivable(poses, graph, slowest=0, fastest=14):
     steps = np.diff(poses[..., :3], axis=0)
     speed = 10 * np.linalg.norm(steps, axis=-1)
-    assert speed.min() > 4.7
-    assert speed.max() < 8.81
+    assert speed.min() > slowest - 0.1
+    assert speed.max() < fastest + 0.01
+    assert np.abs(10 * np.diff(speed, axis=0)).max() < 9
     slip = np.angle(np.exp(1j * (np.arctan2(steps[..., 1], steps[..., 0]) - poses[1:, :, 3])))
-    assert np.abs(slip).max() < 0.2
+    assert np.abs(slip[speed > 0.01]).max(initial=0) < 0.2
     assert graph.tree.query(poses[..., :2])[0].max() < 2.2
 
 
@@ -61,7 +62,7 @@ def test_plans_pass_the_papers_filters(mode):
     graph = town("test")
     poses = planner("paper", graph).pair(mode, np.random.default_rng(0))
     check_appendix_a1(poses)
-    check_drivable(poses, graph)
+    check_drivable(poses, graph, slowest=4.8, fastest=8.8)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -81,6 +82,17 @@ def test_plans_show_their_mode(mode, seed):
         "merging": gap.mean() < 25 and (sideways[0] > sideways[-1] + 1.5 or abs(between[-1]) < 0.7 * abs(between[0])),
         "parallel": gap.mean() < 25 and sideways.max() > 1.4,
     }[mode]
+
+
+def test_drives_stop_brake_hard_pull_away_and_have_all_speeds():
+    plans = planner("quick", town("test"))
+    poses = np.concatenate([plans.pair(MODES[seed % 6], np.random.default_rng(seed)) for seed in range(60)], axis=1)
+    speed = 10 * np.linalg.norm(np.diff(poses[..., :2], axis=0), axis=-1)
+    assert np.histogram(speed.mean(axis=0), range(0, 15, 2))[0].min() >= 4
+    assert ((speed[0] > 1) & (speed[-1] == 0)).any()
+    assert ((speed[0] == 0) & (speed[-1] > 1)).any()
+    assert 10 * np.diff(speed, axis=0).min() < -6
+    assert (10 * np.abs(np.diff(poses[..., 3], axis=0)) * speed).max() < 6.1
 
 
 @given(seed=st.integers(0, 10**6))
