@@ -25,9 +25,10 @@ def connected_ray(cpus: int, gpus: float = 0) -> Iterator[Any]:
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     import ray
 
-    if on_cluster():
+    connects = not ray.is_initialized()
+    if connects and on_cluster():
         ray.init(logging_level=logging.ERROR)
-    else:
+    elif connects:
         ray.init("local", num_cpus=cpus or None, include_dashboard=False, logging_level=logging.ERROR)
     try:
         # Ray waits for ever for resources that do not exist.
@@ -36,4 +37,5 @@ def connected_ray(cpus: int, gpus: float = 0) -> Iterator[Any]:
                 raise UserError(f"the workers need {wanted:g} {resource}s, and Ray has {found:g}. See `runtime`.")
         yield ray
     finally:
-        ray.shutdown()
+        if connects:
+            ray.shutdown()

@@ -78,7 +78,7 @@ def fill_store[Unit](
         return
     alone = min(pool.workers or os.cpu_count() or 1, len(jobs)) == 1 and not pool.isolated
     # A job's own process may be on a machine that is not meant for work.
-    alone &= isinstance(store, LocalStore) or not on_cluster()
+    alone &= not on_cluster()
     with Progress(title, len(jobs)) as progress:
         for result in _in_process(jobs, make_worker, store) if alone else _on_ray(jobs, make_worker, store, pool):
             progress.advance(note(result))

@@ -20,7 +20,7 @@ from codrive.pipeline.model_io.backbone import find_backbone, import_backbone
 from codrive.pipeline.model_io.loading import load_pipeline, loading
 from codrive.pipeline.params.data import Encoders
 from codrive.pipeline.params.root import SIMULATED, Params
-from codrive.pipeline.runner.devices import device_type
+from codrive.pipeline.runner.devices import device_type, on_model_worker
 from codrive.pipeline.runner.stage import Context
 
 CODEC_CLIPS = 48  # a linear codec gains nothing from more
@@ -29,7 +29,7 @@ CODEC_CLIPS = 48  # a linear codec gains nothing from more
 def run(context: Context) -> None:
     params = context.params
     if context.item == "encoders":
-        _fit_encoders(params)
+        on_model_worker(params.runtime, lambda device: _fit_encoders(params, device))
     elif params.evaluate.uses_small:
         # A network of its own: one that both conditioned and scored the model would forgive its own mistakes.
         examples = examples_of(_training_clips(params))
@@ -50,9 +50,8 @@ def _training_clips(params: Params) -> list[Clip]:
     ]
 
 
-def _fit_encoders(params: Params) -> None:
+def _fit_encoders(params: Params, device: str) -> None:
     settings = params.encoders
-    device = device_type(params.runtime)
     clips = [] if params.model.pretrained and not params.model.reprojection else _training_clips(params)
     if params.model.pretrained:
         say("Copying the backbone")

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from codrive.pipeline.core.errors import UserError, check_version
 from codrive.pipeline.train.model import Start
+from codrive.pipeline.train.workers import PATIENCE
 
 FORMAT_VERSION = 1
 DAMAGED = "{} is damaged. Delete it, and training continues from the one before."
@@ -69,7 +70,7 @@ class Checkpoints:
         self.tensors = tensors
         self.leads = not dist.is_initialized() or dist.get_rank() == 0
         # A group of its own, because saving talks to the other workers while training does.
-        self.group: Any = dist.new_group(backend="gloo") if dist.is_initialized() else None
+        self.group: Any = dist.new_group(backend="gloo", timeout=PATIENCE) if dist.is_initialized() else None
         self.saving: Any = None
 
     def restore(self) -> TrainingProgress | None:
@@ -90,7 +91,9 @@ class Checkpoints:
                 os.fsync(file.fileno())
         if self.group:
             dist.barrier(self.group)
-        self.saving = dcp.async_save(dict(self.tensors), checkpoint_id=path, process_group=self.group)
+        # torch's default writer synchronises CUDA in a new thread, which opens a context on GPU 0 from every worker.
+        writer = dcp.FileSystemWriter(path, per_thread_copy_ahead=0)
+        self.saving = dcp.async_save(dict(self.tensors), storage_writer=writer, process_group=self.group)
 
     def finish(self, keep: int | None = None) -> None:
         """Wait for the checkpoint in flight, and only then drop the old ones."""

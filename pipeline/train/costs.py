@@ -74,6 +74,12 @@ class Dimensions:
         return total / 1e9 + RESERVE_GB + ENCODER_GB * (encoding and self.conditions == CONDITION_TOKENS)
 
 
+def muon_flops(rows: float, columns: float) -> float:
+    """Five Newton-Schulz steps of three products each."""
+    short, long = sorted((rows, columns))
+    return 5 * (4 * short**2 * long + 2 * short**3)
+
+
 def global_share(attention: str, every: int) -> float:
     return {"local": 0.0, "global": 1.0, "interleaved": 1 / every}[attention]
 

@@ -4,7 +4,6 @@ import shutil
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from pathlib import Path
 
 import torch
@@ -15,8 +14,7 @@ from codrive.pipeline.core.progress import say
 from codrive.pipeline.runner.cluster import connected_ray, on_cluster
 from codrive.pipeline.runner.units import ATTEMPTS
 from codrive.pipeline.train.loop import TrainingJob, train
-
-PATIENCE = timedelta(minutes=30)  # with a worker that is still loading
+from codrive.pipeline.train.workers import PATIENCE
 
 
 def stop_file(job: TrainingJob) -> Path:
@@ -44,7 +42,7 @@ def launch(job: TrainingJob, workers: int, device: str) -> bool:
     """Returns whether the job ran to its end."""
     job.checkpoints.mkdir(parents=True, exist_ok=True)
     stop_file(job).unlink(missing_ok=True)
-    if workers > 1:
+    if workers > 1 or on_cluster():
         with connected_ray(workers, workers * (device == "cuda")), saving_on_signals(job):
             _on_ray(job, workers, device == "cuda")
     else:
@@ -78,7 +76,7 @@ def _on_ray(job: TrainingJob, workers: int, gpus: bool) -> None:
 
     settings = {
         "scaling_config": ScalingConfig(num_workers=workers, use_gpu=gpus),
-        "torch_config": TorchConfig() if on_cluster() else OneMachine(),
+        "torch_config": TorchConfig(timeout_s=int(PATIENCE.total_seconds())) if on_cluster() else OneMachine(),
     }
     for attempt in range(1, ATTEMPTS + 1):
         shutil.rmtree(storage, ignore_errors=True)

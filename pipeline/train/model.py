@@ -75,9 +75,13 @@ def empty_model(config: Mapping[str, Any], lora_rank: int, frozen: torch.dtype) 
         model: CoDriveTransformer = CoDriveTransformer(**config)
         if lora_rank:
             from peft import LoraConfig, inject_adapter_in_model
+            from peft.tuners.lora import LoraLayer
 
             adapters = LoraConfig(r=lora_rank, lora_alpha=lora_rank, target_modules=model.family.adapted)
             inject_adapter_in_model(adapters, model)
+            for layer in model.modules():
+                if isinstance(layer, LoraLayer):  # else each input is copied to fp32, and by autocast back again
+                    layer.cast_input_dtype_enabled = False
     for name, weight in model.named_parameters():
         if lora_rank:
             weight.requires_grad = is_added(name) or ".lora_" in name

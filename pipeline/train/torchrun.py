@@ -12,8 +12,9 @@ from codrive.pipeline.core.errors import UserError, explained
 from codrive.pipeline.params.files import PARAMS, read_yaml, validated
 from codrive.pipeline.runner.devices import device_type
 from codrive.pipeline.runner.stage import stage_context
-from codrive.pipeline.train.launch import PATIENCE, saving_on_signals, stop_file, train_here
+from codrive.pipeline.train.launch import saving_on_signals, stop_file, train_here
 from codrive.pipeline.train.run import open_run
+from codrive.pipeline.train.workers import PATIENCE
 
 
 def main(arguments: list[str]) -> None:

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
 
 from codrive.pipeline.params.training import Training
 from codrive.pipeline.train.costs import sequence_size
+
+PATIENCE = timedelta(minutes=30)  # with a worker that is still loading. Every group needs it: none inherits it.
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class TrainingWorkers:
     def share(self, batch: int) -> BatchShare:
         together = sequence_size(self.training, self.size, self.heads, batch)
         if together not in self.groups:
-            self.groups[together] = dist.new_subgroups(together)[0]
+            self.groups[together] = dist.new_subgroups(together, timeout=PATIENCE)[0]
         places = range(self.rank // together, batch, self.size // together)
         most = math.ceil(batch * together / self.size)
         at_once = self.training.micro_batch or most
