@@ -11,6 +11,7 @@ from jaxtyping import Float, UInt8
 from PIL import Image
 from torch import Tensor
 
+import codrive.models.codec  # noqa: F401  # diffusers loads a saved component only from a module that is imported already
 from codrive.models.backbones import family_name, family_named
 from codrive.models.backbones.family import Family
 from codrive.models.cameras import Cameras
