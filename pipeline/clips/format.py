@@ -3,6 +3,7 @@
 import io
 import json
 import string
+import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Annotated, Any, Self
@@ -162,7 +163,15 @@ class Clip:
 def _archived(record: Calibration | Truth | Actors | CameraVehicles) -> bytes:
     arrays = {field.name: getattr(record, field.name) for field in fields(record)}
     archive = io.BytesIO()
-    np.savez_compressed(archive, **{name: array for name, array in arrays.items() if array is not None})
+    present = {name: array for name, array in arrays.items() if array is not None}
+    if isinstance(record, Truth):
+        # NumPy's own level takes longer than drawing the depth did, to save a few per cent.
+        with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as members:
+            for name, array in present.items():
+                with members.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+    else:
+        np.savez_compressed(archive, **present)
     return archive.getvalue()
 
 

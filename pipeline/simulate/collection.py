@@ -17,6 +17,7 @@ from codrive.pipeline.params.root import Params
 from codrive.pipeline.params.simulation import CaseSet, Simulate
 from codrive.pipeline.runner.stores import SharedStore
 from codrive.pipeline.runner.units import WorkerPool, fill_store
+from codrive.pipeline.simulate.builtin import RENDERER_VERSION
 from codrive.pipeline.simulate.cases import Case, Recorder
 from codrive.pipeline.simulate.scenario import Simulator
 
@@ -57,7 +58,7 @@ def list_shards(source: str, cases: CaseSet, settings: Simulate) -> Shards:
 
 
 def open_simulator(name: str, params: Params) -> Simulator:
-    """Imported late: a CARLA node needs no OpenGL, and a laptop no CARLA client."""
+    """Imported late: a worker needs only one of them."""
     if name == "builtin":
         from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
 
@@ -150,8 +151,9 @@ def batches(params: Params, code: str) -> Iterator[SimulatorShards]:
             list_shards(name, cases, settings) for name, cases in settings.sets.items() if cases.simulator == simulator
         ]
         if shards := {name: shard for shards in sets for name, shard in shards.items()}:
+            filmed_by = (simulator, RENDERER_VERSION) if simulator == "builtin" else simulator
             yield SimulatorShards(
-                simulator, shards, partial(ShardWorker, simulator, params), digest(key, simulator), pool
+                simulator, shards, partial(ShardWorker, simulator, params), digest(key, filmed_by), pool
             )
 
 

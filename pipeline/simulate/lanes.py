@@ -1,5 +1,6 @@
 """The plain lane graph that planning and scenery are built on, whatever map it came from."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -34,23 +35,34 @@ class Lane:
 
 def arc_length(points: Float[np.ndarray, "*line point 3"]) -> Float[np.ndarray, "*line point"]:
     """Seen from above, like every distance in planning."""
-    steps = np.diff(points, axis=-2, prepend=points[..., :1, :])
-    return np.asarray(np.cumsum(np.hypot(steps[..., 0], steps[..., 1]), axis=-1))
+    steps = points[..., 1:, :] - points[..., :-1, :]
+    lengths = np.zeros(points.shape[:-1])
+    np.hypot(steps[..., 0], steps[..., 1]).cumsum(axis=-1, out=lengths[..., 1:])
+    return lengths
 
 
 def resample(points: Float[np.ndarray, "point 3"], spacing: float) -> Float[np.ndarray, "even 3"]:
     travelled = arc_length(points)
-    stations = np.linspace(0, travelled[-1], max(2, int(np.ceil(travelled[-1] / spacing)) + 1))
-    return np.stack([np.interp(stations, travelled, axis) for axis in points.T], axis=-1)
+    intervals = max(1, math.ceil(travelled[-1] / spacing))
+    stations = np.arange(intervals + 1) * (travelled[-1] / intervals)
+    stations[-1] = travelled[-1]
+    return np.array([np.interp(stations, travelled, axis) for axis in points.T]).T.copy()
 
 
 def headings(points: Float[np.ndarray, "*line point 3"]) -> Float[np.ndarray, "*line point"]:
-    direction = np.gradient(points, axis=-2)
+    # As np.gradient, whose own checks cost more than this on a short line.
+    direction = np.empty(points.shape)
+    direction[..., 1:-1, :] = (points[..., 2:, :] - points[..., :-2, :]) / 2
+    direction[..., 0, :] = points[..., 1, :] - points[..., 0, :]
+    direction[..., -1, :] = points[..., -1, :] - points[..., -2, :]
     return np.asarray(np.arctan2(direction[..., 1], direction[..., 0]))
 
 
 def leftward(heading: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape 3"]:
-    return np.stack([-np.sin(heading), np.cos(heading), np.zeros_like(heading)], axis=-1)
+    directions = np.zeros((*np.shape(heading), 3))
+    directions[..., 0] = -np.sin(heading)
+    directions[..., 1] = np.cos(heading)
+    return directions
 
 
 def wrap(angle: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:

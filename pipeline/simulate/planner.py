@@ -95,8 +95,10 @@ class Planner:
         for wanted, radius in ((near, 50), (background.vehicles - near, 150)):
             full = everyone.shape[1] + wanted
             for route in self._routes_near(focal[..., :3].mean(axis=(0, 1)), radius, 3 * wanted + 1, random):
+                if everyone.shape[1] == full:
+                    break
                 clear = np.linalg.norm(focal[..., :2] - route[0, :2], axis=-1).min() > background.corridor
-                if everyone.shape[1] < full and clear and not boxes_overlap(everyone, route[:, None]).any():
+                if clear and not boxes_overlap(everyone, route[:, None]).any():
                     everyone = np.concatenate([everyone, route[:, None]], axis=1)
         return everyone[:, focal.shape[1] :]
 

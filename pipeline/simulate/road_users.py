@@ -18,6 +18,7 @@ Track = Float[np.ndarray, "time xyz_yaw"]
 TRIES = 4  # for each road user that is wanted
 PARKED_WITHIN = 45.0  # metres of a focal path
 MOST_PARKED = 14
+LONGEST = 9.0  # metres across the largest footprint
 SPEEDS = {PEDESTRIAN: (0.8, 2.0), CYCLIST: (2.5, 6.5)}  # m/s
 
 
@@ -70,10 +71,14 @@ class StreetScene:
         for user, track in candidates:
             if len(self.users) == full:
                 return
-            footprints = np.array([other.footprint for other in self.users])
-            if track is not None and not boxes_overlap(self.poses, track[:, None], footprints, user.footprint).any():
+            if track is not None and self._has_room(user, track):
                 self.users.append(user)
                 self.poses = np.concatenate([self.poses, track[:, None]], axis=1)
+
+    def _has_room(self, user: RoadUser, track: Track) -> bool:
+        near = np.flatnonzero(np.abs(self.poses[..., :2] - track[:, None, :2]).max(axis=-1).min(axis=0) < LONGEST)
+        footprints = np.array([self.users[index].footprint for index in near])
+        return not (len(near) and boxes_overlap(self.poses[:, near], track[:, None], footprints, user.footprint).any())
 
     def _choice(self, names: Iterable[str]) -> str:
         names = list(names)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from codrive.pipeline.simulate.builtin.mesh import Mesh, between, lathe, limb, placed, quads
+from codrive.pipeline.simulate.builtin.mesh import Mesh, between, cross, lathe, limb, placed, quads
 from codrive.pipeline.simulate.scenario import SIZES, TRUCK, Colour
 
 GLASS = (38, 48, 60)
@@ -87,5 +87,5 @@ def _panel(face: np.ndarray, left: float, right: float, bottom: float, top: floa
     u = np.array([left, right, right, left])[:, None]
     v = np.array([bottom, bottom, top, top])[:, None]
     corners = (1 - v) * ((1 - u) * face[0] + u * face[1]) + v * ((1 - u) * face[3] + u * face[2])
-    normal = np.cross(face[1] - face[0], face[3] - face[0])
+    normal = cross(face[1] - face[0], face[3] - face[0])
     return quads(corners + 0.015 * normal / np.linalg.norm(normal), tint, gloss=0.3)

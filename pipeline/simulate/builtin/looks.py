@@ -99,7 +99,7 @@ CONDITIONS = {
 }
 
 
-def weather_uniforms(weather: str) -> dict[str, Any]:
+def weather_light(weather: str) -> dict[str, Any]:
     sunset = weather.endswith("Sunset")
     cloud, wetness, visibility = CONDITIONS[weather.removesuffix("Sunset").removesuffix("Noon")]
     dim = 1 - 0.15 * cloud * wetness
@@ -121,14 +121,14 @@ def weather_uniforms(weather: str) -> dict[str, Any]:
     }
 
 
-def with_varied_sun(uniforms: dict[str, Any], random: np.random.Generator) -> dict[str, Any]:
+def with_varied_sun(light: dict[str, Any], random: np.random.Generator) -> dict[str, Any]:
     """A sun that stands anywhere, and a shade that is darker than a clear sky's."""
     azimuth = random.uniform(0, 2 * np.pi)
-    elevation = np.arcsin(uniforms["toward_sun"][2]) * random.uniform(0.45, 1.1)
-    harshness = random.uniform(0.2, 1) * (1 - uniforms["cloud"])
-    return uniforms | {
+    elevation = np.arcsin(light["toward_sun"][2]) * random.uniform(0.45, 1.1)
+    harshness = random.uniform(0.2, 1) * (1 - light["cloud"])
+    return light | {
         "toward_sun": (np.cos(azimuth) * np.cos(elevation), np.sin(azimuth) * np.cos(elevation), np.sin(elevation)),
-        "sunlight": tuple(np.multiply(uniforms["sunlight"], 1 + 1.3 * harshness)),
-        "ambient": tuple(np.multiply(uniforms["ambient"], 1 - 0.45 * harshness)),
-        "zenith": tuple(np.add(uniforms["zenith"], np.subtract(1.1, uniforms["zenith"]) * random.uniform(0, 0.8))),
+        "sunlight": tuple(np.multiply(light["sunlight"], 1 + 1.3 * harshness)),
+        "ambient": tuple(np.multiply(light["ambient"], 1 - 0.45 * harshness)),
+        "zenith": tuple(np.add(light["zenith"], np.subtract(1.1, light["zenith"]) * random.uniform(0, 0.8))),
     }

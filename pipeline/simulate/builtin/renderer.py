@@ -1,67 +1,35 @@
-"""The built-in simulator: draws a town and its cars with headless OpenGL."""
+"""The built-in simulator: draws a town and its road users."""
 
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from itertools import product
 from pathlib import Path
-from typing import Any
 
-import cv2
-import moderngl
 import numpy as np
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Float, UInt8
 from scipy.ndimage import find_objects
 
-from codrive.pipeline.clips.format import Truth, front_view
-from codrive.pipeline.clips.projection import rigid
-from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.clips.format import Truth
+from codrive.pipeline.clips.projection import pinhole, rigid
 from codrive.pipeline.core.seeds import random_stream
 from codrive.pipeline.params.simulation import Style, is_map_file
-from codrive.pipeline.simulate.builtin import shaders
-from codrive.pipeline.simulate.builtin.looks import LOOKS, varied_look, weather_uniforms, with_varied_sun
-from codrive.pipeline.simulate.builtin.mesh import Mesh
+from codrive.pipeline.simulate.builtin.looks import LOOKS, varied_look, weather_light, with_varied_sun
+from codrive.pipeline.simulate.builtin.raster import structures
+from codrive.pipeline.simulate.builtin.raster.canvas import Canvas
+from codrive.pipeline.simulate.builtin.raster.structures import INSTANCE, LIGHTING, ClusteredMesh, mipmaps
 from codrive.pipeline.simulate.builtin.roads import road_mesh
 from codrive.pipeline.simulate.builtin.scenery import scenery_mesh
 from codrive.pipeline.simulate.builtin.textures import SIZE, Texture, make_textures
-from codrive.pipeline.simulate.builtin.users import moving_mesh
+from codrive.pipeline.simulate.builtin.users import instances_of, shape_of
 from codrive.pipeline.simulate.lanes import LaneGraph
 from codrive.pipeline.simulate.opendrive import read_opendrive
 from codrive.pipeline.simulate.scenario import CAR_KINDS, SIZES, FilmedScenario, Scenario
 from codrive.pipeline.simulate.towns import generate_town
 
+# In metres:
 NEAR = 0.4
 FAR = 600.0
-SMALLEST_TRIANGLE = 0.6  # pixels; smaller ones are not drawn
-SHADOW_TEXELS = 512
-SHADOW_REACH = 70.0  # metres around the cameras' paths
-SURFACE_LAYOUT = ("3f 3f 3f 3f 1f", "position", "normal", "tint", "texel", "gloss")
-TRUTH_LAYOUT = ("3f 40x", "position")
-
-
-@dataclass(frozen=True)
-class DrawCall:
-    """One camera at one time."""
-
-    place: tuple[int, int, int]  # vehicle, view, time
-    town: Mesh
-    cars: dict[int, Mesh]
-    uniforms: dict[str, Any]
-
-
-def _clip_from_camera(intrinsics: np.ndarray, height: int, width: int) -> np.ndarray:
-    (focal_x, _, centre_x), (_, focal_y, centre_y), _ = intrinsics
-    # Image rows run along OpenGL's y, so that they are read back top row first.
-    return np.array(
-        [
-            [2 * focal_x / width, 0, 2 * centre_x / width - 1, 0],
-            [0, 2 * focal_y / height, 2 * centre_y / height - 1, 0],
-            [0, 0, (FAR + NEAR) / (FAR - NEAR), -2 * FAR * NEAR / (FAR - NEAR)],
-            [0, 0, 1, 0],
-        ]
-    )
+SHADOW_REACH = 70.0  # around the cameras' paths
+SHADOW_TEXEL = 0.3
+SUN_DISTANCE = 20  # in reaches, which makes its rays parallel enough
+MOST_SHADOW_TEXELS = 2048
 
 
 class BuiltinSimulator:
@@ -69,25 +37,6 @@ class BuiltinSimulator:
     replays_everyone = True
 
     def __init__(self) -> None:
-        # Mesa's threads cost more than they give on small frames, and there is a worker for each core.
-        os.environ.setdefault("LP_NUM_THREADS", "0")
-        try:
-            backend: dict[str, Any] = {"backend": "egl"} if sys.platform == "linux" else {}
-            self.gl = moderngl.create_context(standalone=True, **backend)
-        except Exception as error:  # glcontext raises plain Exception
-            raise UserError(
-                f"OpenGL could not start ({error}).\n"
-                "On Debian or Ubuntu: apt-get install libegl1 libgl1 libgl1-mesa-dri"
-            ) from error
-        self.surface = self.gl.program(shaders.SURFACE_VERTEX, shaders.SURFACE_FRAGMENT)
-        self.shaded = self.gl.program(*map(shaders.with_shadows, (shaders.SURFACE_VERTEX, shaders.SURFACE_FRAGMENT)))
-        self.sky = self.gl.program(shaders.SKY_VERTEX, shaders.SKY_FRAGMENT)
-        self.exact = self.gl.program(shaders.TRUTH_VERTEX, shaders.TRUTH_FRAGMENT)
-        self.vertices = self.gl.buffer(reserve=4, dynamic=True)
-        self.surface_array = self.gl.vertex_array(self.surface, [(self.vertices, *SURFACE_LAYOUT)])
-        self.shaded_array = self.gl.vertex_array(self.shaded, [(self.vertices, *SURFACE_LAYOUT)])
-        self.exact_array = self.gl.vertex_array(self.exact, [(self.vertices, *TRUTH_LAYOUT)])
-        self.sky_array = self.gl.vertex_array(self.sky, [])
         self.loaded: tuple[str, Style, bool] | None = None
 
     def load(self, town: str, style: Style, varied: bool = False) -> LaneGraph:
@@ -95,17 +44,13 @@ class BuiltinSimulator:
             self.graph = read_opendrive(Path(town)) if is_map_file(town) else generate_town(town, varied)
             random = random_stream("scenery", Path(town).stem)
             self.look = varied_look(style, random) if varied else LOOKS[style]
-            self.texels = make_textures(style, random)
+            self.textures = mipmaps(make_textures(style, random))
             # Surveyed maps lie millions of metres from their origin, where float32 takes steps of half a metre.
-            self.origin = np.round(np.median(self.graph.points, axis=0), -3)
-            local = self.graph.moved(-self.origin)
-            self.mesh = np.concatenate([scenery_mesh(local, self.look, random), road_mesh(local, self.look)])
-            self.centres = self.mesh[..., :3].mean(axis=1)
-            self.radii = np.linalg.norm(self.mesh[..., :3] - self.centres[:, None], axis=-1).max(axis=1)
-            edges = self.mesh[:, 1:, :3] - self.mesh[:, :1, :3]
-            self.areas = np.cross(edges[:, 0], edges[:, 1]) / 2
-            # Road surfaces are kept for longer: leaving them out would open holes.
-            self.areas[self.mesh[:, 0, 11] == Texture.ASPHALT] *= 4
+            origin = np.round(np.median(self.graph.points, axis=0), -3)
+            self.local_from_world = rigid(np.eye(3), -origin)
+            local = self.graph.moved(-origin) if origin.any() else self.graph
+            self.scenery = ClusteredMesh(scenery_mesh(local, self.look, random))
+            self.roads = ClusteredMesh(road_mesh(local, self.look))
             self.loaded = town, style, varied
         return self.graph
 
@@ -117,156 +62,88 @@ class BuiltinSimulator:
         )
 
     def close(self) -> None:
-        self.gl.release()
+        """There is nothing to release."""
 
-    def draw(self, scenario: Scenario) -> UInt8[np.ndarray, "vehicle view time height width 3"]:
-        time, vehicles, views = scenario.world_from_camera.shape[:3]
-        frames = np.empty((vehicles, views, time, scenario.height, scenario.width, 3), np.uint8)
-        # Drawing at twice the size and averaging smooths the edges, and is faster than Mesa's multisampling.
-        size = 2 * scenario.width, 2 * scenario.height
-        pixels = np.empty((size[1], size[0], 4), np.uint8)
-        with self._objects() as own:
-            textures = own(self.gl.texture_array((SIZE, SIZE, len(self.texels)), 4, self.texels))
-            textures.build_mipmaps()
-            textures.use()
-            canvas = own(self.gl.framebuffer(own(self.gl.renderbuffer(size)), own(self.gl.depth_renderbuffer(size))))
-            light = weather_uniforms(scenario.weather)
-            surfaces = self.surface_array
-            if self.look.casts_shadows:
-                light = with_varied_sun(light, random_stream("sun", scenario.seed))
-                light |= self._cast_shadows(scenario, np.array(light["toward_sun"]), own)
-                surfaces = self.shaded_array
-            canvas.use()
-            grading = {"saturation": self.look.saturation, "vignette": self.look.vignette}
-            self._set(light | grading, surfaces.program, self.sky)
-            for call in self._draw_calls(scenario):
-                canvas.clear()
-                self._set(call.uniforms, surfaces.program, self.sky)
-                self._draw(surfaces, np.concatenate([*call.cars.values(), call.town]))
-                self.gl.disable(moderngl.CULL_FACE)
-                self.sky_array.render(vertices=3)
-                canvas.read_into(pixels, components=4)
-                frames[call.place] = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)[..., :3]
-        return frames
+    def draw(self, scenario: Scenario, first: int = 0) -> UInt8[np.ndarray, "vehicle view time height width 3"]:
+        """The frames from `first` on."""
+        light = weather_light(scenario.weather) | {
+            "saturation": self.look.saturation,
+            "vignette": self.look.vignette,
+            "texture_size": SIZE,
+            "cloud_layer": Texture.CLOUDS,
+            "textures": self.textures.ctypes.data,
+        }
+        if self.look.casts_shadows:
+            light = with_varied_sun(light, random_stream("sun", scenario.seed))
+            sun, shadows = self._seen_by_the_sun(scenario, np.array(light["toward_sun"]))
+            light |= {"sun": sun, "shadows": shadows.ctypes.data}
+        lighting = np.zeros((), LIGHTING)
+        for name, value in light.items():
+            lighting[name] = value
 
-    def _cast_shadows(self, scenario: Scenario, toward_sun: np.ndarray, own: Any) -> dict[str, Any]:
-        """Draw the town's depth as the sun sees it, and return the uniforms that look it up."""
-        eyes = scenario.world_from_camera[..., :3, 3].reshape(-1, 3) - self.origin
-        centre = (eyes.min(axis=0) + eyes.max(axis=0)) / 2
-        reach = SHADOW_REACH + np.linalg.norm(eyes - centre, axis=1).max()
-        right = np.cross([0, 0, 1], toward_sun) / np.hypot(*toward_sun[:2])
-        axes = np.array([right, np.cross(right, toward_sun), -toward_sun / 3]) / reach
-        sun_from_world = tuple(rigid(axes, -axes @ centre).T.ravel())
-        depth = own(self.gl.depth_texture((SHADOW_TEXELS, SHADOW_TEXELS)))
-        canvas = own(self.gl.framebuffer(depth_attachment=depth))
-        canvas.use()
-        canvas.clear()
-        near = np.linalg.norm(self.centres - centre, axis=1) < 1.3 * reach
-        self._set({"clip_from_world": sun_from_world}, self.exact)
-        self._draw(self.exact_array, self.mesh[near & (self.mesh[:, 0, 11] != Texture.ASPHALT) & (self.radii < 30)])
-        depth.use(1)
-        return {"sun_from_world": sun_from_world, "shadows": 1}
+        canvas = self._canvas(scenario)
+        return np.array(
+            [
+                [canvas.colours(camera[first:], others[first:], lighting) for camera in rig]
+                for rig, others in zip(self._cameras(scenario), self._seen_by_each(scenario), strict=True)
+            ]
+        )
 
     def truth(self, scenario: Scenario, every: int = 1) -> Truth:
         time, vehicles, views = scenario.world_from_camera[::every].shape[:3]
-        size = scenario.width, scenario.height
         depth = np.empty((vehicles, views, time, scenario.height, scenario.width), np.float32)
         boxes = np.full((vehicles, views, time, len(scenario.users), 4), np.nan, np.float32)
-        pixels = np.empty((scenario.height, scenario.width, 2), np.float32)
-        with self._objects() as own:
-            canvas = own(
-                self.gl.framebuffer(
-                    own(self.gl.renderbuffer(size, 2, dtype="f4")), own(self.gl.depth_renderbuffer(size))
-                )
-            )
-            canvas.use()
-            for call in self._draw_calls(scenario, every):
-                canvas.clear()
-                for car, mesh in [(-1, call.town), *call.cars.items()]:
-                    self._set(call.uniforms | {"owner": car + 1}, self.exact)
-                    self._draw(self.exact_array, mesh)
-                canvas.read_into(pixels, components=2, dtype="f4")
-                depth[call.place] = np.where(pixels[..., 0] > 0, pixels[..., 0], np.inf)
-                for car, found in enumerate(find_objects(pixels[..., 1].astype(np.int32))):
+        canvas = self._canvas(scenario)
+        cameras = self._cameras(scenario)[..., ::every]
+        others = self._seen_by_each(scenario)
+        for vehicle, view in np.ndindex(vehicles, views):
+            depth[vehicle, view], owners = canvas.truth(cameras[vehicle, view], others[vehicle][::every])
+            for frame, picture in enumerate(owners):
+                for user, found in enumerate(find_objects(picture, len(scenario.users))):
                     if found:
-                        boxes[call.place][car] = found[1].start, found[0].start, found[1].stop, found[0].stop
+                        rows, columns = found
+                        boxes[vehicle, view, frame, user] = columns.start, rows.start, columns.stop, rows.stop
         return Truth(np.arange(time) * every, depth, boxes)
 
-    def _draw_calls(self, scenario: Scenario, every: int = 1) -> Iterator[DrawCall]:
-        """What each camera can see. Without a GPU, the cost of a frame follows the triangles that are sent."""
-        local_from_world = rigid(np.eye(3), -self.origin)
-        scenario = replace(
-            scenario,
-            world_from_user=local_from_world @ scenario.world_from_user,
-            world_from_camera=local_from_world @ scenario.world_from_camera,
-        )
-        clip_from_camera = [_clip_from_camera(lens, scenario.height, scenario.width) for lens in scenario.intrinsics]
-        half_angles = [np.arctan((1 + abs(matrix[0, 2])) / matrix[0, 0]) for matrix in clip_from_camera]
-        focal_x = scenario.intrinsics[:, 0, 0].max()
+    def _canvas(self, scenario: Scenario) -> Canvas:
+        meshes = [self.scenery, self.roads, *(shape_of(user.kind, 0) for user in scenario.users)]
+        return Canvas(scenario.height, scenario.width, sum(len(mesh.triangles) for mesh in meshes))
 
-        def in_view(
-            centres: np.ndarray, radii: np.ndarray | float, world_from_camera: np.ndarray, half_angle: float
-        ) -> np.ndarray:
-            right, ahead = ((centres - world_from_camera[:3, 3]) @ world_from_camera[:3, [0, 2]]).T
-            return np.asarray(np.abs(right) * np.cos(half_angle) - ahead * np.sin(half_angle) < radii)
+    def _cameras(self, scenario: Scenario) -> np.ndarray:
+        """CAMERA records, as [vehicle, view, time]."""
+        poses = self.local_from_world @ scenario.world_from_camera
+        records = structures.cameras(poses, scenario.intrinsics, scenario.height, scenario.width, NEAR, FAR)
+        return records.transpose(1, 2, 0)
 
-        cars = [moving_mesh(user, scenario.world_from_user[:, index]) for index, user in enumerate(scenario.users)]
-        for vehicle, cameras in enumerate(scenario.world_from_camera.swapaxes(0, 1)):
-            # One choice of detail for the whole drive keeps things from popping into view.
-            large = self._large_enough(
-                cameras[:: max(1, len(cameras) // 4), front_view(cameras.shape[1]), :3, 3], focal_x
-            )
-            town = self.mesh[large]
-            centres = self.centres[large]
-            radii = self.radii[large]
-            for time, view in product(range(0, len(cameras), every), range(cameras.shape[1])):
-                camera = cameras[time, view]
-                others = np.flatnonzero(
-                    in_view(scenario.world_from_user[time, :, :3, 3], 4.5, camera, half_angles[view])
-                )
-                yield DrawCall(
-                    (vehicle, view, time // every),
-                    town[in_view(centres, radii, camera, half_angles[view])],
-                    {int(car): cars[car][time] for car in others if car != vehicle},
-                    {
-                        "clip_from_world": tuple((clip_from_camera[view] @ np.linalg.inv(camera)).T.ravel()),
-                        "eye": tuple(camera[:3, 3]),
-                        "axis": tuple(camera[:3, 2]),
-                    },
-                )
+    def _seen_by_each(self, scenario: Scenario) -> list[np.ndarray]:
+        """For each vehicle, INSTANCE records as [time, instance]: everybody else, and the town."""
+        poses = self.local_from_world @ scenario.world_from_user
+        count = len(scenario.users)
+        instances = np.empty((len(poses), count + 2), INSTANCE)
+        instances[:, :count] = instances_of(scenario.users, poses)
+        instances[:, count:] = _in_place(self.scenery, self.roads)
+        return [np.delete(instances, vehicle, axis=1) for vehicle in range(scenario.world_from_camera.shape[1])]
 
-    def _large_enough(self, eyes: Float[np.ndarray, "eye 3"], focal: float) -> Int[np.ndarray, " triangle"]:
-        """The town's triangles that face one of the eyes and cover part of a pixel, in the order to draw them."""
-        toward_eye = eyes[:, None].astype(np.float32) - self.centres
-        distance = np.maximum(np.sqrt(np.einsum("etc,etc->et", toward_eye, toward_eye)) - self.radii, 1)
-        pixels = np.einsum("etc,tc->et", toward_eye, self.areas) * focal**2 / distance**3
-        large = np.flatnonzero(pixels.max(axis=0) > SMALLEST_TRIANGLE)
-        # Near things first and the lowest ground last, so that hidden pixels are not shaded.
-        order = np.where(
-            self.mesh[large, 0, 5] > 0.9, 1e4 - 1e2 * self.centres[large, 2], distance[:, large].min(axis=0)
-        )
-        return large[np.argsort(order, kind="stable")]
+    def _seen_by_the_sun(
+        self, scenario: Scenario, toward_sun: Float[np.ndarray, "3"]
+    ) -> tuple[np.ndarray, Float[np.ndarray, "size size"]]:
+        """The sun as a distant camera above the scenario, and the depth of the scenery from there."""
+        eyes = (self.local_from_world @ scenario.world_from_camera)[..., :3, 3].reshape(-1, 3)
+        centre = (eyes.min(axis=0) + eyes.max(axis=0)) / 2
+        reach = SHADOW_REACH + np.linalg.norm(eyes - centre, axis=1).max()
+        size = min(round(2 * reach / SHADOW_TEXEL), MOST_SHADOW_TEXELS)
+        right = np.cross([0, 0, 1], toward_sun) / np.hypot(*toward_sun[:2])
+        axes = np.column_stack([right, np.cross(right, toward_sun), -toward_sun])
+        world_from_sun = rigid(axes, centre + SUN_DISTANCE * reach * toward_sun)
+        focal = SUN_DISTANCE * size / 2
+        depths = (SUN_DISTANCE - 2) * reach, (SUN_DISTANCE + 2) * reach
+        sun = structures.cameras(world_from_sun[None], pinhole(focal, focal, size / 2, size / 2), size, size, *depths)
+        depth, _ = Canvas(size, size, len(self.scenery.triangles)).truth(sun, _in_place(self.scenery)[None])
+        return sun[0], depth[0]
 
-    def _draw(self, array: moderngl.VertexArray, mesh: Float[np.ndarray, "triangle 3 13"]) -> None:
-        self.gl.enable(moderngl.DEPTH_TEST | moderngl.CULL_FACE)
-        self.gl.front_face = "cw"  # the image is drawn upside down
-        self.vertices.orphan(max(mesh.nbytes, 4))
-        self.vertices.write(mesh)
-        array.render(vertices=3 * len(mesh))
 
-    @staticmethod
-    def _set(uniforms: dict[str, Any], *programs: moderngl.Program) -> None:
-        for program in programs:
-            for name in uniforms.keys() & set(program):
-                program[name] = uniforms[name]
-
-    @contextmanager
-    def _objects(self) -> Iterator[Any]:
-        """Make this context current, and give a function that marks OpenGL objects for release."""
-        with self.gl, ExitStack() as stack:
-
-            def own(created: Any) -> Any:
-                stack.callback(created.release)
-                return created
-
-            yield own
+def _in_place(*meshes: ClusteredMesh) -> np.ndarray:
+    instances = np.zeros(len(meshes), INSTANCE)
+    instances["geometry"] = [mesh.geometry for mesh in meshes]
+    instances["world_from_mesh"] = np.eye(3, 4)
+    return instances

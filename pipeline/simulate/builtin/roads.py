@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from codrive.pipeline.simulate.builtin.looks import Look
 from codrive.pipeline.simulate.builtin.mesh import WET_WHEN_RAINING, Mesh, between, quads
 from codrive.pipeline.simulate.builtin.textures import Texture
-from codrive.pipeline.simulate.lanes import NONE, PAVEMENT, Lane, LaneGraph, headings, leftward, resample
+from codrive.pipeline.simulate.lanes import NONE, PAVEMENT, Lane, LaneGraph, headings, leftward, resample, wrap
 
 # Flat layers lie a little apart, so that the depth buffer keeps them in order.
 GRASS_LEVEL = -0.08
@@ -48,7 +48,7 @@ def road_mesh(graph: LaneGraph, look: Look) -> Mesh:
 def _simplified(lane: Lane) -> Float[np.ndarray, "point 3"]:
     """The centre line, with as few points as its bends allow."""
     dense = resample(lane.points, 1.0)
-    bend = np.abs(np.diff(np.unwrap(headings(dense)))).sum()
+    bend = np.abs(wrap(np.diff(headings(dense)))).sum()
     return resample(dense, float(np.clip(0.22 * len(dense) / (bend + 1e-6), 2, 10)))
 
 
@@ -68,10 +68,11 @@ def _stop_line_and_crossing(line: Float[np.ndarray, "point 3"], edge: float) -> 
     forward = (line[-1] - line[-2]) / np.linalg.norm(line[-1] - line[-2])
     stop_line = line[-1] + np.outer((-1.2, -0.7), forward)
     crossing = line[-1] + np.outer((0.3, 3.0), forward)
-    parts = [quads(_ribbon(stop_line, -edge, edge, PAINT_LEVEL), WHITE)]
-    for middle in np.array([-2, 0, 2]) * edge / 3:
-        parts.append(quads(_ribbon(crossing, middle - 0.28, middle + 0.28, PAINT_LEVEL), WHITE))
-    return parts
+    stripes = (
+        _ribbon(crossing, -0.28, 0.28, PAINT_LEVEL)
+        + np.outer((-2, 0, 2), leftward(headings(crossing))[0] * edge / 3)[:, None]
+    )
+    return [quads(np.concatenate([_ribbon(stop_line, -edge, edge, PAINT_LEVEL), stripes]), WHITE)]
 
 
 def _ribbon(line: Float[np.ndarray, "point 3"], right: float, left: float, level: float) -> np.ndarray:
@@ -79,7 +80,8 @@ def _ribbon(line: Float[np.ndarray, "point 3"], right: float, left: float, level
     raised = line + np.array([0, 0, level])
     # Ends reach a little further, to close the wedges between neighbouring lanes' ribbons.
     if left - right > 3:
-        raised[[0, -1]] += 0.4 * np.cross(across[[0, -1]], [0, 0, 1]) * np.array([[-1], [1]])
+        for end, reach in ((0, -0.4), (-1, 0.4)):
+            raised[end, :2] += reach * across[end, 1], -reach * across[end, 0]
     return between(raised + right * across, raised + left * across)
 
 

@@ -1,8 +1,11 @@
 """Buildings, trees and poles along the roads of any lane graph."""
 
+from functools import cache
+
 import numpy as np
 from jaxtyping import Float
 
+from codrive.pipeline.clips.projection import level_transform
 from codrive.pipeline.simulate.builtin.looks import Look
 from codrive.pipeline.simulate.builtin.mesh import Mesh, between, lathe, limb, placed, quads
 from codrive.pipeline.simulate.builtin.roads import ground_level
@@ -27,7 +30,7 @@ def scenery_mesh(graph: LaneGraph, look: Look, random: np.random.Generator) -> M
         heading = headings(line)
         kerb = line - leftward(heading) * (lane.width / 2 + graph.parking + 0.5)
         # Local frames: x along the road, y toward it.
-        frames = transform(heading, np.zeros(1), kerb)
+        frames = level_transform(np.column_stack([kerb, heading]))
         start = 0
         while start + 8 <= len(line):
             length = min(int(random.integers(10, 22)), len(line) - start)
@@ -124,6 +127,7 @@ def _tree(toward_road: float, scale: float, look: Look, random: np.random.Genera
     return tree
 
 
+@cache
 def _pole() -> Mesh:
     mast = lathe(3, [(0.12, -0.1), (0.08, 6.5)], (84, 88, 92))
     arm = placed(
