@@ -3,7 +3,7 @@
 # Under Prefect, stages that name the same `resource` take turns, and others run side by side.
 stages:
   fingerprint:
-    desc: Notices changed code and raw data. It is the only stage that runs every time.
+    desc: Notices changed code, local models and raw data. It is the only stage that runs every time.
     cmd: codrive stage fingerprint
     always_changed: true
     outs:
@@ -96,6 +96,7 @@ stages:
       - data/benchmark
     params:
       - model
+      - sources
       - encoders.latent_scale
       - cases.real_sources
       - cases.train_on_the_rest
@@ -118,7 +119,7 @@ stages:
     do:
       cmd: codrive stage train ${key}
       meta: {resource: models}
-      deps: [.codrive/fingerprints/train, "data/selections/${key}.parquet", "data/selections/${key}.json", "${item.start}"]
+      deps: [.codrive/fingerprints/train, ".codrive/fingerprints/start-${key}", "data/selections/${key}.parquet", "data/selections/${key}.json", "${item.start}"]
       params: [train.recipe, "train.${key}"]
       outs: ["outputs/stages/${key}", "outputs/logs/${key}"]
 

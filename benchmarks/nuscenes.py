@@ -16,11 +16,7 @@ from benchmarks.measure import Result
 from codrive.pipeline.ingest.readers.nuscenes import CHANNELS
 
 # Records a scene: 3,100 in all, as in trainval.
-SENSORS = (
-    dict.fromkeys([*CHANNELS.values(), "CAM_BACK", "CAM_BACK_LEFT", "CAM_BACK_RIGHT"], 234)
-    | {"LIDAR_TOP": 391}
-    | {f"RADAR_{number}": 261 for number in range(5)}
-)
+SENSORS = dict.fromkeys(CHANNELS.values(), 234) | {"LIDAR_TOP": 391} | {f"RADAR_{number}": 261 for number in range(5)}
 TABLES = "scene sample sample_data ego_pose sensor calibrated_sensor log map"
 EMPTY = "attribute category instance visibility sample_annotation"  # the real annotations would slow only the devkit
 MEASURED = """
@@ -34,8 +30,8 @@ peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM
 print(json.dumps([seconds, int(peak.split()[1]) / 1e3, sum({sums})]))
 """
 OURS = MEASURED.format(
-    imports="from codrive.pipeline.ingest.readers.nuscenes import CHANNELS, read_tables",
-    index="read_tables(Path(sys.argv[1], 'v1.0-trainval'), lambda channel: channel in CHANNELS.values())",
+    imports="from codrive.pipeline.ingest.readers.nuscenes import read_tables",
+    index="read_tables(Path(sys.argv[1], 'v1.0-trainval'), lambda channel: channel.startswith('CAM_FRONT'))",
     sums="channels['CAM_FRONT'].ego_poses[:, 4].sum() for _, channels in index",
 )
 DEVKIT = MEASURED.format(

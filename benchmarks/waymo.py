@@ -18,15 +18,21 @@ from benchmarks.measure import Result, race
 from codrive.pipeline.clips.projection import pinhole
 from codrive.pipeline.clips.shards import read_clips
 from codrive.pipeline.clips.video import decode_video, encode_video
-from codrive.pipeline.ingest.readers.waymo_records import MESSAGES, Messages, checksum, frame_class, read_frames
+from codrive.pipeline.ingest.readers.waymo_records import (
+    BOX_FIELDS,
+    MESSAGES,
+    Messages,
+    checksum,
+    frame_class,
+    read_frames,
+)
 from codrive.pipeline.ingest.sources import ingest
 from codrive.pipeline.params.data import ClipSize, Source
 from codrive.pipeline.simulate.rig import transform
 
 WHOLE: Messages = MESSAGES | {
     "Laser": {"first_return": (2, "bytes"), "second_return": (3, "bytes")},
-    "Label": {"box": (1, ["double"]), "kind": (3, "int32"), "id": (4, "string")},
-    "Frame": MESSAGES["Frame"] | {"lasers": (5, ["Laser"]), "labels": (6, ["Label"])},
+    "Frame": MESSAGES["Frame"] | {"lasers": (5, ["Laser"])},
 }
 LENS = (2060.0, 2060.0, 959.5, 639.5, 0.04, -0.33, 0.001, 0.0, 0.0)
 YAWS = {1: 0, 2: 45, 3: -45, 4: 90, 5: -90}
@@ -43,12 +49,20 @@ def write_segment(path: Path, frames: int) -> None:
 
     mounts = [{"camera": camera, "intrinsic": LENS, "extrinsic": pose(yaw, 1.5, 2.1)} for camera, yaw in YAWS.items()]
     lasers = [{"first_return": random.bytes(500_000), "second_return": random.bytes(100_000)}] * 5
-    labels = [{"box": random.random(7).tolist(), "kind": 1, "id": str(number)} for number in range(100)]
+    boxes = [dict(zip(BOX_FIELDS, 1 + random.random(7), strict=True)) for _ in range(100)]
+    labels = [{"box": box, "kind": 1, "id": str(number)} for number, box in enumerate(boxes)]
     with path.open("wb") as file:
         for time, pixels in zip(times, flight(1280, 1920, times), strict=True):
             shot = {"jpeg": cv2.imencode(".jpg", pixels)[1].tobytes(), "pose": pose(0, 8 * time, 0), "time": time}
             images = [shot | {"camera": camera} for camera in YAWS]
-            record = message(context={"calibrations": mounts}, images=images, lasers=lasers, labels=labels)
+            record = message(
+                context={"calibrations": mounts},
+                images=images,
+                lasers=lasers,
+                labels=labels,
+                pose=shot["pose"],
+                microseconds=round(time * 1e6),
+            )
             for part in (record.ByteSize().to_bytes(8, "little"), record.SerializeToString()):
                 file.write(part + checksum(part))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.errors import TRY_AGAIN, UserError
 from codrive.pipeline.core.processes import start_watched
 
 SAVING_TIME = 120  # seconds that a stopped trainer gets to write its checkpoint
@@ -59,10 +59,15 @@ def dvc(arguments: Sequence[str], log: Callable[[str], object], workspace: Path 
     with start_watched(command, SAVING_TIME, text=True, errors="replace", **options) as process:
         assert process.stdout is not None
         reason = ""
+        may_pass = False
         for line in filter(None, map(str.rstrip, process.stdout)):
             log(line)
             reason = line if line.startswith("error: ") else reason
+            may_pass |= line.endswith(f"exited with {TRY_AGAIN}")
         process.wait()
-    if process.returncode:
-        # A stage's own message means that the user must mend something, and trying again would not help.
-        raise UserError(reason.removeprefix("error: ")) if reason else RuntimeError(f"dvc {' '.join(arguments)} failed")
+    if not process.returncode:
+        return
+    if not reason:
+        raise RuntimeError(f"dvc {' '.join(arguments)} failed")
+    # After a UserError the user must mend something, and trying again would not help.
+    raise (OSError if may_pass else UserError)(reason.removeprefix("error: "))

@@ -22,10 +22,10 @@ Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE
 NewFolder = Annotated[Path, typer.Option(help="A new or empty folder.")]
 
 
-def _params(overrides: list[str] | None) -> "Params":
-    from codrive.pipeline.params.files import command_params
+def _params(command: str, overrides: list[str] | None) -> "Params":
+    from codrive.pipeline.cli.overrides import params_for
 
-    return command_params(overrides or [])
+    return params_for(command, overrides or [])
 
 
 @app.command()
@@ -51,11 +51,14 @@ def upgrade() -> None:
 
 @app.command()
 def ingest(
-    source: Annotated[str, typer.Argument(help="nuscenes, waymo, pandaset, opendv, covla, openmars, video or logs.")],
+    source: Annotated[
+        str, typer.Argument(help="nuscenes, waymo, pandaset, opendv, covla, openmars, video, logs, clips.")
+    ],
     root: Path,
     out: NewFolder,
     frames: Annotated[int | None, typer.Option(help="Frames in every clip: 4k+1.")] = None,
     split: Annotated[str | None, typer.Option(help="Only train, val or test.")] = None,
+    views: Annotated[str | None, typer.Option(help="front (left, center and right), or all.")] = None,
     overrides: Overrides = None,
 ) -> None:
     """Cut a dataset or your own recordings into 10 Hz clips."""
@@ -63,6 +66,7 @@ def ingest(
 
     options = [] if frames is None else [f"clips.frames={frames}", f"sources.{source}.min_frames={frames}"]
     options += [] if split is None else [f"sources.{source}.splits=[{split}]"]
+    options += [] if views is None else [f"sources.{source}.views={views}"]
     count = ingest_folder(source, root, out, [*(overrides or []), *options])
 
     from codrive.pipeline.report.data import write_data_report
@@ -84,7 +88,7 @@ def setup_vllm(overrides: Overrides = None) -> None:
     """Install vLLM into an environment of its own, for captioning."""
     from codrive.pipeline.caption.server import set_up
 
-    set_up(_params(overrides).runtime.vllm)
+    set_up(_params("setup-vllm", overrides).runtime.vllm)
 
 
 @app.command()
@@ -92,7 +96,7 @@ def setup_carla(overrides: Overrides = None) -> None:
     """Install CARLA's client into an environment of its own, on Python 3.12."""
     from codrive.pipeline.simulate.carla.environment import client_environment
 
-    environment = client_environment(_params(overrides).runtime.carla.environment)
+    environment = client_environment(_params("setup-carla", overrides).runtime.carla.environment)
     environment.install()
     print(f"CARLA's client is in {environment.folder}")
 
@@ -108,7 +112,7 @@ def plan(
     """Preview scenarios on a map, without a simulator."""
     from codrive.pipeline.simulate.preview import preview
 
-    preview(_params(overrides), town, count, seed, out)
+    preview(_params("plan", overrides), town, count, seed, out)
     print(f"See {out / 'plans.png'}")
 
 
@@ -118,7 +122,7 @@ def collect(overrides: Overrides = None) -> None:
     from codrive.pipeline.runner.fingerprints import code_fingerprint
     from codrive.pipeline.simulate import collection
 
-    collection.collect(_params(overrides), code_fingerprint("simulate"))
+    collection.collect(_params("collect", overrides), code_fingerprint("simulate"))
 
 
 @app.command()
@@ -126,7 +130,7 @@ def carla_check(overrides: Overrides = None) -> None:
     """Film one case on a real CARLA server, and check its synchronisation and geometry."""
     from codrive.pipeline.simulate.carla.check import check_carla
 
-    check_carla(_params(overrides))
+    check_carla(_params("carla-check", overrides))
 
 
 @app.command()
@@ -141,7 +145,7 @@ def evaluate(
     from codrive.pipeline.cli.evaluate import evaluate_folder
 
     height = [] if camera_height is None else [f"evaluate.camera_height={camera_height}"]
-    evaluate_folder(clips, videos, _params([*(overrides or []), *height]), out)
+    evaluate_folder(clips, videos, _params("evaluate", [*(overrides or []), *height]), out)
 
 
 @app.command()
@@ -163,7 +167,7 @@ def generate_cases(
     """Generate any posed clips anew from their first frames, for `codrive evaluate`."""
     from codrive.pipeline.generate.cases import generate_folder
 
-    generate_folder(clips, model, checkpoint, _params(overrides), out)
+    generate_folder(clips, model, checkpoint, _params("generate-cases", overrides), out)
     print(f"Score them with --videos {out / 'codrive'}")
 
 
@@ -172,7 +176,7 @@ def sensitivity(clips: Path, out: NewFolder, overrides: Overrides = None) -> Non
     """How the consistency metrics respond to depth noise and to a moved vehicle (figure 5)."""
     from codrive.pipeline.evaluate import analyses
 
-    analyses.sensitivity(clips, _params(overrides), out)
+    analyses.sensitivity(clips, _params("sensitivity", overrides), out)
     print(f"See {out / 'sensitivity.png'}")
 
 
@@ -181,7 +185,7 @@ def agreement(out: NewFolder, overrides: Overrides = None) -> None:
     """Rank the workspace's methods again with the evaluators given by --set, and compare (table 6)."""
     from codrive.pipeline.evaluate import analyses
 
-    analyses.agreement(_params(overrides), out)
+    analyses.agreement(_params("agreement", overrides), out)
 
 
 @app.command()
@@ -189,7 +193,7 @@ def generate(scene: Path, out: NewFolder, model: Path = Path("outputs/model"), o
     """Generate every camera of your own scene."""
     from codrive.pipeline.cli.generate import generate_scene
 
-    generate_scene(scene, model, out, _params(overrides))
+    generate_scene(scene, model, out, _params("generate", overrides))
     print(f"See {out / 'preview.mp4'}")
 
 
@@ -213,16 +217,18 @@ def estimate(
     """Tokens, epochs, memory, disk and GPU-hours for each phase of training."""
     from codrive.pipeline.train.estimate import print_estimates
 
-    print_estimates(_params(overrides), gpu_memory, teraflops)
+    print_estimates(_params("estimate", overrides), gpu_memory, teraflops)
 
 
 @app.command()
 def decide(stage: str, decision: Annotated[str, typer.Argument(help="keep, retrain or continue.")]) -> None:
     """Say what the next run does with a training stage's saved work, after an edit."""
-    from codrive.pipeline.core import layout
     from codrive.pipeline.train.saved_run import SavedRun
 
-    SavedRun(layout.STATE / f"train-{stage}").decide(decision)
+    saved = SavedRun.of_stage(stage)
+    saved.decide(decision, _params("decide", None))
+    if decision == "retrain" and saved.outputs["model"].exists():
+        print(f"DVC skips a stage whose inputs are unchanged, so run `{saved.forcing_command}`.")
 
 
 @app.command()
@@ -235,7 +241,7 @@ def export(
     """Write a whole model from a training stage, which may still be running."""
     from codrive.pipeline.cli.export import export_stage
 
-    export_stage(stage, step, _params(overrides), out)
+    export_stage(stage, step, _params("export", overrides), out)
     print(f"Use it with --model {out}")
 
 
@@ -256,11 +262,11 @@ def doctor(
     if train:
         from codrive.pipeline.cli.rehearsal import rehearse
 
-        rehearse(_params(overrides))
+        rehearse(_params("doctor", overrides))
     else:
         from codrive.pipeline.cli.doctor import examine
 
-        examine(_params(overrides))
+        examine(_params("doctor", overrides))
 
 
 @app.command()

@@ -6,10 +6,15 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.files import file_hash, link_tree, write_atomically
+from codrive.pipeline.core.seeds import digest
 from codrive.pipeline.params.files import PARAMS, read_yaml, validated, write_yaml
+from codrive.pipeline.runner.fingerprints import stage_fingerprint
 from codrive.pipeline.runner.graph import GRAPH, LISTS, TEMPLATES, definition, is_ours, stale_stages
 
+DVC_CONFIG = Path(".dvc/config")
 BACKUP = Path(".codrive/dvc.yaml.before-upgrade")
 
 
@@ -19,6 +24,8 @@ def upgrade_workspace() -> None:
     graph = read_yaml(GRAPH, keep_comments=True)
     current = read_yaml(TEMPLATES / GRAPH, keep_comments=True)["stages"]
     _spell_out_declared_keys(current)
+    _link_outputs_into_the_cache()
+    _keep_filmed_clips(graph["stages"].get("simulate", {}))
     stale = stale_stages(graph["stages"])
     if not stale:
         print(f"{GRAPH} is up to date.")
@@ -35,6 +42,28 @@ def upgrade_workspace() -> None:
     shutil.copyfile(GRAPH, BACKUP)
     write_yaml(graph, GRAPH)
     print(f"Renewed {', '.join(stale)} in {GRAPH}. The old file is {BACKUP}")
+
+
+def _link_outputs_into_the_cache() -> None:
+    """DVC commits by hard link only if that is the first type. A choice of the user's own is left alone."""
+    config = DVC_CONFIG.read_text()
+    write_atomically(DVC_CONFIG, config.replace('"reflink,hardlink,copy"', '"hardlink,reflink,copy"'))
+
+
+def _keep_filmed_clips(stage: dict[str, Any]) -> None:
+    """If this version would film other clips, the next `dvc repro` replaces the old ones, so they are linked aside."""
+    recorded = layout.FINGERPRINTS / "simulate"
+    is_current = recorded.exists() and recorded.read_text() == stage_fingerprint("simulate")
+    manifests = sorted(layout.SIMULATED_CLIPS.glob("*/manifest.parquet"))
+    if is_current or stage.get("frozen") or not manifests:
+        return
+    kept = Path("datasets", f"filmed-{digest([file_hash(path) for path in manifests])[:8]}")
+    link_tree(layout.SIMULATED_CLIPS, kept)
+    print(
+        f"This version films other clips than those in {layout.SIMULATED_CLIPS}, which are now also in {kept}.\n"
+        "  To go on with them and film nothing, run `dvc freeze simulate`.\n"
+        f"  To train on them beside new ones, add `filmed: {{kind: clips, root: {kept}}}` under `sources`."
+    )
 
 
 def _renewed(old: dict[str, Any], current: dict[str, Any]) -> dict[str, Any]:

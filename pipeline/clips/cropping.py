@@ -26,6 +26,7 @@ class Crop:
     """Cuts around the principal point, which equation 5 assumes to be the image's centre.
 
     Pairs are width and height. With `format` yuv420p, video goes to the encoder without passing through RGB.
+    A principal point far from the middle is taken for a mistake, unless the camera is known to be off centre.
     """
 
     def __init__(
@@ -36,6 +37,7 @@ class Crop:
         pixel_aspect: float = 1.0,
         distortion: tuple[float, ...] = (),
         format: str = "rgb24",
+        is_off_centre: bool = False,
     ) -> None:
         if first.rotation % 360 not in TURNS:
             raise BadRecording(f"its frames are turned by {first.rotation} degrees")
@@ -45,7 +47,7 @@ class Crop:
         source = np.array(self.source)
         centre = source / 2 if intrinsics is None else intrinsics[:2, 2]
         reach = np.minimum(centre, source - centre)
-        if (reach < source / 3).any():
+        if (reach < source / (8 if is_off_centre else 3)).any():
             raise BadRecording(
                 f"its principal point ({centre[0]:.0f}, {centre[1]:.0f}) does not fit "
                 f"frames of {source[0]}x{source[1]}. Were they resized?"

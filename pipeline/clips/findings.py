@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
+
+from codrive.pipeline.core.files import printable
 
 FINDINGS = "findings.jsonl"
+HELD_OUT = " (held-out end)"  # after the name of a recording that is split by time
+Printable = Annotated[str, BeforeValidator(printable)]
 
 
 class Kept(BaseModel):
@@ -16,13 +21,14 @@ class Kept(BaseModel):
 
 class Rejection(BaseModel):
     reason: str
-    cause: str
+    cause: Printable
 
 
 class Findings(BaseModel):
     source: str
     scene: str
     gaps: int = 0
+    unread_cameras: list[str] = []
     kept: list[Kept] = []
     rejected: list[Rejection] = []  # each a clip, or the whole scene
 

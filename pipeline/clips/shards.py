@@ -2,7 +2,7 @@
 
 import io
 import tarfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -43,7 +43,7 @@ PLACE = ["shard", "shard_hash", "offset", "size", "checksum"]
 Row = dict[str, Any]
 
 
-def read_sample(file: BinaryIO, name: object, row: Row) -> dict[str, Any]:
+def _checked_span(file: BinaryIO, name: object, row: Row) -> bytes:
     file.seek(row["offset"])
     span = file.read(row["size"])
     if crc32(span) != row["checksum"]:
@@ -51,6 +51,12 @@ def read_sample(file: BinaryIO, name: object, row: Row) -> dict[str, Any]:
             f"{name} is damaged or cut short, at {row['id']}.\nRestore it with `dvc pull --force`, or make it again: "
             "`codrive clean STAGE`, then `dvc repro --force --single-item STAGE`."
         )
+    return span
+
+
+def read_sample(file: BinaryIO, name: object, row: Row) -> dict[str, Any]:
+    """One sample, by its byte range. Training draws its samples so, and can therefore resume at any step."""
+    span = _checked_span(file, name, row)
     sample: dict[str, Any] = {"__key__": row["id"]}
     with tarfile.open(fileobj=io.BytesIO(span), mode="r:") as members:
         for member in members:
@@ -139,6 +145,15 @@ def posed_rows(clips: Path) -> list[Row]:
 def read_clip(folder: Path, row: Row) -> Clip:
     with (folder / row["shard"]).open("rb") as file:
         return Clip.from_sample(read_sample(file, file.name, row))
+
+
+def stream_clips(folder: Path, rows: Sequence[Row]) -> Iterator[Clip]:
+    """Clips of one shard, read front to back through WebDataset. Each is checked against its CRC on the way."""
+    from webdataset.tariterators import group_by_keys, tar_file_expander  # imports torch
+
+    with (folder / rows[0]["shard"]).open("rb") as file:
+        spans = ({"url": file.name, "stream": io.BytesIO(_checked_span(file, file.name, row))} for row in rows)
+        yield from map(Clip.from_sample, group_by_keys(tar_file_expander(spans)))
 
 
 def read_clips(folder: Path) -> Iterator[Clip]:

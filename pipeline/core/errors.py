@@ -10,6 +10,9 @@ from contextlib import contextmanager
 # As the system, SQLite and NumPy put it.
 DISK_FULL = [*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "disk is full", "disk I/O", "requested and"]
 READ_ONLY = [*map(os.strerror, (errno.EROFS, errno.EACCES)), "readonly database"]
+# As the system, torch, OpenCV and Ray put it.
+NO_MEMORY = ["allocate memory", "out of memory", "Insufficient memory", "low on memory"]
+TRY_AGAIN = os.EX_TEMPFAIL  # the exit status after a fault that may pass, such as a lost connection
 
 
 class UserError(Exception):
@@ -25,6 +28,10 @@ def check_version(found: int, known: int, what: object) -> None:
         raise UserError(f"{what} has format {found}, and this CoDrive reads up to {known}. Upgrade it.")
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or any(cause in str(error) for cause in NO_MEMORY)
+
+
 @contextmanager
 def explained() -> Iterator[None]:
     """End the program with such an error's message alone."""
@@ -35,8 +42,13 @@ def explained() -> Iterator[None]:
         message = str(error)
         full = any(cause in message for cause in DISK_FULL)
         read_only = any(cause in message for cause in READ_ONLY)
-        if not (isinstance(error, UserError | OSError) or full or read_only):
+        no_memory = is_out_of_memory(error)
+        is_lasting = isinstance(error, UserError) or full or read_only or no_memory
+        if not (is_lasting or isinstance(error, OSError)):
             raise
+        if no_memory:
+            message = f"there is not enough memory. {message}\nUse smaller clips or batches, or fewer workers."
         if full:
             message += "\nThe disk seems to be full. Free some space, and run again to continue."
-        sys.exit("error: " + textwrap.indent(message, " " * 7).lstrip())
+        print("error: " + textwrap.indent(message, " " * 7).lstrip(), file=sys.stderr)
+        sys.exit(1 if is_lasting else TRY_AGAIN)

@@ -1,17 +1,23 @@
 """Linking, locking, listing and hashing files."""
 
 import hashlib
+import json
 import os
+import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from codrive.pipeline.core.errors import BadRecording, UserError
+from codrive.pipeline.core.seeds import digest
 
 RESUME = ".codrive-resume"  # in a command's output folder, until it has finished
+SYSTEM_FOLDERS = {"lost+found", "System Volume Information", "$RECYCLE.BIN"}  # at the top of a disk, and unreadable
+LIBRARY_STAMPS = {"_diffusers_version", "transformers_version", "_name_or_path", "name_or_path"}
 
 
 def link(source: Path | str, target: Path | str) -> None:
@@ -21,7 +27,7 @@ def link(source: Path | str, target: Path | str) -> None:
     try:
         os.link(source, target)
     except OSError:  # another file system, or one without links
-        shutil.copyfile(source, target)
+        shutil.copy2(source, target)
 
 
 def link_tree(source: Path, target: Path) -> None:
@@ -83,29 +89,88 @@ def tree_hashes(folder: Path) -> dict[str, str]:
     }
 
 
+def model_hashes(folder: Path) -> dict[str, str]:
+    """As `tree_hashes`, without the versions and paths that diffusers and transformers write into configurations."""
+    hashes = tree_hashes(folder)
+    for name in hashes:
+        if name.endswith(("config.json", "model_index.json")):
+            config = json.loads((folder / name).read_bytes(), object_hook=_without_library_stamps)
+            hashes[name] = digest(config)
+    return hashes
+
+
+def _without_library_stamps(config: dict[str, object]) -> dict[str, object]:
+    return {key: value for key, value in config.items() if key not in LIBRARY_STAMPS}
+
+
+def printable(text: str) -> str:
+    """Text that may hold a file's name, with bytes that are not UTF-8 written as escapes."""
+    return os.fsencode(text).decode(errors="backslashreplace")
+
+
 def visible_folders(root: Path) -> Iterator[tuple[str, list[str]]]:
-    """Each folder below `root` and its files, through links too, but not hidden ones such as macOS's `._` copies."""
+    """Each folder below `root` and its files, through links too, but not hidden ones such as macOS's `._` copies.
+
+    A folder that cannot be entered is an error, since there is no telling how much of the data it holds.
+    """
     visited = set()
-    for folder, subfolders, names in os.walk(root, followlinks=True):
+    waiting = [str(root)] if root.is_dir() else []
+    while waiting:
+        folder = waiting.pop()
         if (real := os.path.realpath(folder)) in visited:
-            subfolders.clear()
             continue
         visited.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        yield folder, [name for name in names if not name.startswith(".")]
+        entries = _visible_entries(folder)
+        yield folder, [entry.name for entry in entries if not entry.is_dir()]
+        waiting += [entry.path for entry in reversed(entries) if entry.is_dir()]
+
+
+def _visible_entries(folder: str) -> list[os.DirEntry[str]]:
+    way_out = "or put a dot before its name to leave it out."
+    try:
+        with os.scandir(folder) as listing:
+            entries = [
+                entry for entry in listing if not entry.name.startswith(".") and entry.name not in SYSTEM_FOLDERS
+            ]
+    except OSError as error:
+        raise UserError(f"{folder} cannot be read: {error.strerror}.\nMend that, {way_out}") from error
+    for path in (Path(entry) for entry in entries if entry.is_symlink()):
+        # A link to a single file is left to its reader, which counts it as missing.
+        if not path.exists() and not re.fullmatch(r"\.[A-Za-z]\w{1,7}", path.suffix):
+            raise UserError(f"{path} is a link to {path.readlink()}, which is not there.\nMount it, {way_out}")
+    return sorted(entries, key=lambda entry: entry.name)
 
 
 def visible_files(root: Path) -> list[Path]:
-    return [Path(folder, name) for folder, names in visible_folders(root) for name in sorted(names)]
+    return [Path(folder, name) for folder, names in visible_folders(root) for name in names]
 
 
 def file_stamps(files: Iterable[Path], root: Path) -> str:
-    """Changes when a file does, without reading any: raw data runs to terabytes."""
+    """Changes when a file does, or becomes readable, without reading any: raw data runs to terabytes."""
     stamps = hashlib.sha256()
     for path in files:
         try:
             status = path.stat()
         except OSError:  # it counts once it is there
             continue
-        stamps.update(os.fsencode(f"{str(path).removeprefix(str(root))} {status.st_size} {status.st_mtime_ns}\n"))
+        name = str(path).removeprefix(str(root))
+        stamps.update(os.fsencode(f"{name} {status.st_size} {status.st_mtime_ns} {os.access(path, os.R_OK)}\n"))
     return stamps.hexdigest()[:16]
+
+
+def folder_stamp(folder: Path) -> str:
+    return file_stamps(visible_files(folder), folder)
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """One of our own JSON files that only saves work, so that a missing or damaged one counts as empty."""
+    try:
+        record: dict[str, Any] = json.loads(path.read_bytes())
+    except FileNotFoundError, ValueError:
+        return {}
+    return record
+
+
+def write_record(path: Path, record: Mapping[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, json.dumps(record))

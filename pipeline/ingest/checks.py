@@ -1,6 +1,6 @@
 """Reasons to leave a clip out, from its poses and its pictures."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby, pairwise
 
 import cv2
@@ -46,17 +46,19 @@ def check_motion(poses: CameraPoses, times: np.ndarray) -> None:
         raise Rejected("pose jump", f"the camera turns {turn:.0f} degrees from one frame to the next")
 
 
-def check_direction(rig: Float64[np.ndarray, "time view 4 4"], greys: Sequence[np.ndarray]) -> None:
-    """`greys` are the middle camera's pictures."""
-    poses = rig[:, rig.shape[1] // 2]
+def check_sides(rig: Mapping[str, Float64[np.ndarray, "4 4"]]) -> None:
+    rightward = {view: pose[:3, 2] @ rig["center"][:3, 0] for view, pose in rig.items()}
+    if rightward.get("left", 0) > rightward.get("right", 0) + 0.1:
+        raise Rejected("wrong direction", "the left camera looks to the right of the right one")
+
+
+def check_direction(poses: CameraPoses, greys: Sequence[np.ndarray]) -> None:
+    """Of the camera that is to look ahead."""
     steps = steps_of(poses)
     ahead = (steps * poses[1:, :3, 2]).sum(axis=1)
     travelled = np.linalg.norm(steps, axis=1).sum()
     if poses[:, 2, 1].mean() > -0.7:
         raise Rejected("wrong direction", "the camera is not upright. Its y must point down, and the world's z up")
-    rightward = rig[0, :, :3, 2] @ poses[0, :3, 0]
-    if rightward[0] > rightward[-1] + 0.1:
-        raise Rejected("wrong direction", "the left camera looks to the right of the right one")
     if travelled < 2:
         return
     if np.abs(ahead).sum() < 0.75 * travelled:
@@ -89,11 +91,8 @@ def check_pictures(greys: Sequence[np.ndarray], small: Thumbnails, poses: Camera
     stuck = np.abs(np.diff(small, axis=0)).mean(axis=(1, 2)) < 0.02
     if poses is not None:
         stuck &= np.linalg.norm(steps_of(poses), axis=1) * RATE > 1
-        stuck &= (
-            [np.abs(later.astype(np.int16) - earlier).max() <= 4 for earlier, later in pairwise(greys)]
-            if stuck.any()
-            else False
-        )
+        if stuck.any():
+            stuck &= [np.abs(later.astype(np.int16) - earlier).max() <= 4 for earlier, later in pairwise(greys)]
     longest = max((len(list(run)) for value, run in groupby(stuck) if value), default=0)
     if longest >= (2 * RATE if poses is None else RATE // 2):
         raise Rejected("frozen", f"the picture does not change for {longest / RATE:.1f} s")

@@ -5,19 +5,77 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Int
+from scipy.optimize import isotonic_regression
 
 from codrive.pipeline.clips.video import RATE
 
 TOLERANCE = 0.06  # seconds between a tick and its frame; beyond it there is a gap in the recording
 NEARLY = 0.007  # seconds; a source this close to the clips' interval keeps every frame, as KITTI's 9.65 Hz must
+# A camera of 11 to 16 Hz, such as nuScenes', has too few spare frames to hide one that it drops. Its frames may then be
+# early or late by up to STRETCH. Each keeps its own pose and time.
+BRIDGED_INTERVALS = (TOLERANCE, 1 / RATE - NEARLY)
+LONGEST_BRIDGE = 0.31  # seconds without a frame
+STRETCH = 0.16  # seconds
 Picks = Int[np.ndarray, "tick camera"]
 
 
 def unbroken_runs(cameras: Sequence[np.ndarray], lead: int = 0) -> list[Picks]:
     """Each stretch in which every camera has a new frame for every tick. The others are matched to `lead` by time."""
+    shortest, longest = BRIDGED_INTERVALS
+    if all(shortest < _usual_interval(camera) < longest for camera in cameras):
+        return [run for stretch in _shared_stretches(cameras) for run in _bridged_runs(cameras, lead, *stretch)]
+    return _nearest_runs(cameras, lead)
+
+
+def _usual_interval(times: np.ndarray) -> float:
+    intervals = np.diff(times)
+    if not len(intervals):
+        return 0.0
+    # The upper quartile, since nuScenes mixes two intervals.
+    return float(intervals[intervals <= 1.25 * np.quantile(intervals, 0.75)].mean())
+
+
+def _shared_stretches(cameras: Sequence[np.ndarray]) -> Iterator[tuple[float, float]]:
+    """The start and end of each time in which no camera has a gap that is too long to bridge."""
+    gaps = sorted(
+        (times[index], times[index + 1])
+        for times in cameras
+        for index in np.flatnonzero(np.diff(times) > LONGEST_BRIDGE)
+    )
+    start = max(times[0] for times in cameras)
+    end = min(times[-1] for times in cameras)
+    for gap_start, gap_end in [*gaps, (end, end)]:
+        if start <= min(gap_start, end):
+            yield start, min(gap_start, end)
+        start = max(start, gap_end)
+
+
+def _bridged_runs(cameras: Sequence[np.ndarray], lead: int, start: float, end: float) -> list[Picks]:
+    within = [np.flatnonzero((times >= start - TOLERANCE) & (times <= end + TOLERANCE)) for times in cameras]
+    if not all(map(len, within)):
+        return []
+    first, last = cameras[lead][within[lead][[0, -1]]]
+    count = min(int((last - first + TOLERANCE) * RATE) + 1, *map(len, within))
+    ticks = first + np.arange(count) / RATE
+    leading = cameras[lead][_distinct_frames(cameras[lead], within[lead], ticks)]
+    picks = np.column_stack([_distinct_frames(times, own, leading) for times, own in zip(cameras, within, strict=True)])
+    picked = np.column_stack([times[own] for times, own in zip(cameras, picks.T, strict=True)])
+    near = np.flatnonzero(np.abs(picked - ticks[:, None]).max(axis=1) <= STRETCH)
+    return [picks[run] for run in np.split(near, np.flatnonzero(np.diff(near) > 1) + 1) if len(run)]
+
+
+def _distinct_frames(times: np.ndarray, usable: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    """A frame for each moment, none twice: the nearest, except where neighbours must give way to each other."""
+    ticks = np.arange(len(moments))
+    skipped = np.interp(moments, times[usable], np.arange(len(usable))) - ticks
+    # The frames are distinct as long as the number that were skipped never falls.
+    steady = np.floor(isotonic_regression(skipped).x + 0.5).astype(int)
+    return np.asarray(usable[ticks + np.clip(steady, 0, len(usable) - len(moments))])
+
+
+def _nearest_runs(cameras: Sequence[np.ndarray], lead: int) -> list[Picks]:
     times = [camera.tolist() for camera in cameras]
-    intervals = np.diff(cameras[lead])
-    usual = intervals[intervals <= 1.5 * np.median(intervals)].mean() if len(intervals) else 0.0
+    usual = _usual_interval(cameras[lead])
     used = [-1] * len(times)
     start = 0
     runs = []

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
@@ -24,19 +24,25 @@ def neutral(value: object) -> Any:
     return Field(default=value, exclude_if=lambda given: given == value)
 
 
-def _without_secrets(location: str) -> str:
-    if re.match(r"\w+://[^/]*@", location):
-        raise ValueError("a URL must not hold credentials, which would reach logs. Give them in the environment")
-    return location
-
-
-Location = Annotated[str, AfterValidator(_without_secrets)]  # a path or a URL
+Location = str  # a path or a URL
+# A user or a key before an @, where a secret may hold slashes; or a secret in the query.
+CREDENTIALS = re.compile(
+    r"://[^/\s]*@|://[^/\s]*:\S*@|://\S*[?&][\w-]*(secret|password|token|key|key_id|sig|signature)=", re.IGNORECASE
+)
 
 
 class Group(BaseModel):
     """A frozen group of parameters that refuses unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_credentials(cls, value: Any) -> Any:
+        texts = value if isinstance(value, list | tuple) else [value]
+        if any(isinstance(text, str) and CREDENTIALS.search(text) for text in texts):
+            raise ValueError("a URL must not hold credentials, which would reach git. Give them in the environment")
+        return value
 
     @model_validator(mode="before")
     @classmethod

@@ -4,13 +4,14 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, Field
 
-from codrive.pipeline.params.base import NAME_OR_PATH, Count, Group, LocalPath, Positive, Share
+from codrive.pipeline.params.base import NAME_OR_PATH, Count, Group, LocalPath, NonNegative, Positive, Share, neutral
 
 MAX_SIDE = 8192
 MAX_FRAMES = 1001
-Kind = Literal["video", "logs", "nuscenes", "waymo", "pandaset", "opendv", "covla", "openmars"]
+Kind = Literal["video", "logs", "nuscenes", "waymo", "pandaset", "opendv", "covla", "openmars", "clips"]
 KINDS: tuple[str, ...] = get_args(Kind)
 Split = Literal["train", "val", "test"]
+Views = Literal["front", "all"]
 
 
 def _causal_length(frames: int) -> int:
@@ -38,7 +39,11 @@ class Source(Group):
     splits: tuple[Split, ...] = ("train", "val", "test")
     val_share: Share = 0.05  # of the scenes, where a dataset has no splits of its own
     max_bad_share: Share = 0.25
-    image_rate: Positive = 10.0  # of image folders that have no times.txt
+    image_rate: Positive | None = None  # of images (by default 10) and raw streams that give no times of their own
+    views: Views = neutral("front")  # left, center and right, or center alone; or all of the dataset's cameras
+    use_as: Split | None = neutral(None)  # the split of every scene, whatever the dataset says
+    held_out_end: Annotated[float, Field(ge=0, lt=1)] = neutral(0.0)  # share of each training recording that is `test`
+    held_out_gap: NonNegative = neutral(3.0)  # seconds before that end, which are not used
     mini: bool = False  # only OpenDV's small subset
 
 

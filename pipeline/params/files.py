@@ -1,6 +1,7 @@
 """Reading params.yaml, the presets and `--set` overrides."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,14 +38,39 @@ def preset(name: str) -> Any:
 
 def with_overrides(values: Any, overrides: Sequence[str]) -> Any:
     for override in overrides:
-        path, equals, text = override.partition("=")
-        if not equals:
-            raise UserError(f"--set takes key=value, as in clips.frames=49, not '{override}'.")
-        change = read_yaml(text)
-        for key in reversed(path.strip().split(".")):
-            change = {key: change}
-        values = _merged(values, change)
+        values = _merged(values, _change(override))
     return values
+
+
+def changed_keys(overrides: Sequence[str]) -> list[str]:
+    """In full, so `clips={frames: 9}` gives clips.frames."""
+    return [key for override in overrides for key in _leaves(_change(override))]
+
+
+def _leaves(values: dict[Any, Any]) -> Iterator[str]:
+    for key, value in values.items():
+        if isinstance(value, dict) and value:
+            yield from (f"{key}.{inner}" for inner in _leaves(value))
+        else:
+            yield str(key)
+
+
+def _change(override: str) -> Any:
+    path, equals, text = override.partition("=")
+    if not equals:
+        raise UserError(f"--set takes key=value, as in clips.frames=49, not '{override}'.")
+    change = _value_of(text.strip())
+    for key in reversed(path.strip().split(".")):
+        change = {key: change}
+    return change
+
+
+def _value_of(text: str) -> Any:
+    """YAML for a number, a truth value, nothing, or what starts with a bracket or a quote. All else is text, whole."""
+    if text.startswith(("[", "{", '"', "'")):
+        return read_yaml(text)
+    value = read_yaml(text) if re.fullmatch(r"~|([+-]?[\w.][\w.+-]*)?", text) else text
+    return value if isinstance(value, int | float | None) else text
 
 
 def _merged(values: Any, changes: Any) -> Any:

@@ -122,6 +122,11 @@ def is_map_file(town: str) -> bool:
     return town.lower().endswith(".xodr")
 
 
+def town_name(town: str) -> str:
+    """CARLA's Town01_Opt is Town01 in layers."""
+    return Path(town).stem.lower().removesuffix("_opt")
+
+
 class CaseSet(Group):
     cases: Natural
     # How many to generate, or which to use.
@@ -170,10 +175,10 @@ class Simulate(Group):
 
     @model_validator(mode="after")
     def _benchmark_is_unseen(self) -> Self:
-        trained = {Path(town).stem for town in (*self.pairs.named_towns, *self.stand_in.named_towns)}
-        unseen = {Path(town).stem for cases in (self.benchmark, self.long) if cases for town in cases.named_towns}
-        if both := trained & unseen:
-            raise ValueError(f"{min(both)} is a benchmark town and a training town")
+        trained = {town_name(town) for town in (*self.pairs.named_towns, *self.stand_in.named_towns)}
+        unseen = [town for cases in (self.benchmark, self.long) if cases for town in cases.named_towns]
+        if both := [town for town in unseen if town_name(town) in trained]:
+            raise ValueError(f"{Path(both[0]).stem} is a benchmark town and a training town")
         return self
 
 

@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]  # holds models/ and pipeline/, in a checkout a
 
 # These stages cost days at scale, so no edit of their code reruns them. Raise a version when the same settings and
 # inputs give other content; tests/stored/test_content.py fails until you do.
-CONTENT_VERSIONS = {"simulate": 1, "ingest": 1, "caption": 1, "encode": 1}
+CONTENT_VERSIONS = {"simulate": 1, "ingest": 2, "caption": 1, "encode": 1}
 
 # These decide how work is run and shown, not its result. Parameters count by their values and their defaults.
 WITHOUT_EFFECT = tuple(
@@ -26,6 +26,11 @@ WITHOUT_EFFECT = tuple(
 )
 # Parts of the syntax tree that do not change what the code computes.
 INERT_FIELDS = ("annotation", "returns", "type_comment", "type_params", "ctx", "kind")
+
+
+def stage_fingerprint(stage: str, *local_models: str) -> str:
+    """What DVC sees of a stage's code."""
+    return digest(code_fingerprint(stage), defaults_fingerprint(stage), *local_models)
 
 
 def code_fingerprint(stage: str, root: Path = ROOT) -> str:

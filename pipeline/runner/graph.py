@@ -29,14 +29,22 @@ def current_stages() -> dict[str, Any]:
     return stages
 
 
+def declared_keys(command: str, item: str | None = None) -> set[str]:
+    """The keys of params.yaml that the stages with this command depend on, or only the one with this item."""
+    keys = set()
+    for stage in map(definition, current_stages().values()):
+        own_command, _, own_item = stage["cmd"].removeprefix(COMMAND).partition(" ")
+        if own_command == command and (item in (None, own_item) or "$" in own_item):
+            keys.update(stage.get("params", []))
+    return keys
+
+
 def declared_groups(command: str) -> set[str]:
-    """The groups of params.yaml that the stages with this command depend on."""
-    return {
-        key.partition(".")[0]
-        for stage in map(definition, current_stages().values())
-        if stage["cmd"].split()[2] == command
-        for key in stage.get("params", [])
-    }
+    return {key.partition(".")[0] for key in declared_keys(command)}
+
+
+def is_frozen(stage: str) -> bool:
+    return bool(read_yaml(GRAPH)["stages"][stage].get("frozen"))
 
 
 def stale_stages(stages: dict[str, Any]) -> list[str]:

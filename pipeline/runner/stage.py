@@ -14,9 +14,11 @@ from pathlib import Path
 from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.files import locked
+from codrive.pipeline.core.seeds import digest
 from codrive.pipeline.params.files import PARAMS, read_yaml, validated
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.runner.fingerprints import code_fingerprint
+from codrive.pipeline.runner.inputs import local_models
 
 LOCK_WAIT = 60  # seconds; an interrupted run may still be saving
 
@@ -26,7 +28,7 @@ class Context:
     params: Params
     item: str  # which of a stage's instances this is, such as stage3
     state: Path  # survives the deletion of the stage's outputs
-    code: str  # the fingerprint of the stage's source, or of its content's version
+    code: str  # the fingerprint of the stage's source, or of its content's version, and of its local models
 
 
 def stage_names() -> list[str]:
@@ -39,7 +41,10 @@ def stage_context(name: str, item: str) -> Iterator[Context]:
     state = layout.STATE / "-".join(filter(None, [name, item]))
     with locked_state(state, LOCK_WAIT):
         state.mkdir(exist_ok=True)
-        yield Context(params, item, state, code_fingerprint(name))
+        code = code_fingerprint(name)
+        if models := local_models(params, name, item):
+            code = digest(code, models)
+        yield Context(params, item, state, code)
 
 
 def locked_state(state: Path, wait: float) -> AbstractContextManager[None]:

@@ -5,21 +5,19 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any, Protocol
 
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.files import tree_hashes
+from codrive.pipeline.core.seals import is_intact, seal
 
 DONE = ".done"
-SIZES = ".sizes"
-
-
-def _sizes(entry: Path) -> bytes:
-    files = (path for path in sorted(entry.rglob("*")) if path.is_file() and path.name != SIZES)
-    return json.dumps({str(path.relative_to(entry)): path.stat().st_size for path in files}).encode()
+PROBE = "codrive.txt"
 
 
 def open_storage(url: str) -> tuple[Any, str]:
@@ -31,6 +29,16 @@ def open_storage(url: str) -> tuple[Any, str]:
     except ArrowInvalid as error:
         raise UserError(f"the shared storage cannot be opened: {error}") from error
     return system, root.rstrip("/")
+
+
+def _read_marker(system: Any, path: str) -> dict[str, str]:
+    """The hashes of an entry's files, or none if the marker was cut short."""
+    with system.open_input_stream(path) as marker:
+        try:
+            hashes: dict[str, str] = json.loads(marker.read())
+        except ValueError:
+            return {}
+    return hashes
 
 
 class Store(Protocol):
@@ -49,8 +57,8 @@ class LocalStore:
     def entries(self) -> set[str]:
         self.root.mkdir(parents=True, exist_ok=True)
         for entry in self.root.glob("[!.]*"):
-            if not (entry / SIZES).exists() or (entry / SIZES).read_bytes() != _sizes(entry):
-                shutil.rmtree(entry)  # cut short, or half deleted
+            if not is_intact(entry):
+                shutil.rmtree(entry)  # cut short, half deleted, or edited through its link in an output
         return {path.name for path in self.root.iterdir()}
 
     @contextmanager
@@ -59,7 +67,7 @@ class LocalStore:
             result = Path(scratch, "result")
             result.mkdir()
             yield result
-            (result / SIZES).write_bytes(_sizes(result))
+            seal(result)
             for path in filter(Path.is_file, result.rglob("*")):
                 with path.open("rb") as file:
                     os.fsync(file.fileno())
@@ -76,7 +84,7 @@ class LocalStore:
 class SharedStore:
     """The user's folder or object store, from which nothing is ever deleted.
 
-    Object stores cannot rename, so an entry counts once its marker, written last, is there.
+    Object stores cannot rename, so an entry counts while its marker, written last, and all its files are there.
     """
 
     url: str
@@ -85,8 +93,26 @@ class SharedStore:
         from pyarrow import fs
 
         system, root = open_storage(self.url)
-        found = system.get_file_info(fs.FileSelector(root, allow_not_found=True))
-        return {info.base_name.removesuffix(DONE) for info in found if info.base_name.endswith(DONE) and info.size}
+        found = system.get_file_info(fs.FileSelector(root, allow_not_found=True, recursive=True))
+        files = {info.path.removeprefix(f"{root}/") for info in found if info.is_file}
+        marked = [name.removesuffix(DONE) for name in files if name.endswith(DONE) and "/" not in name]
+
+        def is_whole(entry: str) -> bool:
+            hashes = _read_marker(system, f"{root}/{entry}{DONE}")
+            return bool(hashes) and all(f"{entry}/{name}" in files for name in hashes)
+
+        with ThreadPoolExecutor(32) as pool:
+            return set(compress(marked, pool.map(is_whole, marked)))
+
+    def require_writable(self) -> None:
+        """So that a wrong bucket or key is found before the first unit is made."""
+        try:
+            system, root = open_storage(self.url)
+            system.create_dir(root)
+            with system.open_output_stream(f"{root}/{PROBE}") as probe:
+                probe.write(b"Each folder here is a set of clips. It is complete once its .done file is beside it.\n")
+        except OSError as error:
+            raise UserError(f"{self.url} cannot be written to: {error}\nCheck its name, and your keys.") from error
 
     @contextmanager
     def publishing(self, entry: str) -> Iterator[Path]:
@@ -106,8 +132,7 @@ class SharedStore:
 
     def fetch(self, entry: str, folder: Path) -> None:
         system, root = open_storage(self.url)
-        with system.open_input_stream(f"{root}/{entry}{DONE}") as marker:
-            hashes = json.loads(marker.read())
+        hashes = _read_marker(system, f"{root}/{entry}{DONE}")
         for name in hashes:
             with (
                 system.open_input_stream(f"{root}/{entry}/{name}") as source,

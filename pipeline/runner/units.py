@@ -103,7 +103,7 @@ def run_units[Unit](
 
 
 def _retry_or_raise(name: str, error: BaseException, attempt: int) -> None:
-    if isinstance(error, UserError) or attempt == ATTEMPTS:
+    if isinstance(error, UserError | MemoryError) or attempt == ATTEMPTS:
         raise error
     say(f"{name} failed and is tried again: {type(error).__name__}: {str(error).partition(os.linesep)[0]}")
 

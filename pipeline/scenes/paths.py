@@ -11,7 +11,7 @@ from scipy.interpolate import CubicSpline
 
 from codrive.pipeline.clips.video import RATE
 from codrive.pipeline.core.errors import UserError
-from codrive.pipeline.core.tables import read_rows
+from codrive.pipeline.core.tables import read_table
 from codrive.pipeline.scenes.spec import MOST_FRAMES
 from codrive.pipeline.simulate.lanes import arc_length, headings, resample, wrap
 from codrive.pipeline.simulate.routes import boxes_overlap
@@ -76,7 +76,7 @@ def from_waypoints(points: Float[np.ndarray, "point 2"], start: np.ndarray | Non
 
 
 def from_file(path: Path) -> PathPoses:
-    x, y, heading = np.array([values for _, values in read_rows(path, 3, ("x", "y", "heading"))]).T
+    x, y, heading = read_table(path, ("x", "y", "heading")).stacked("x", "y", "heading").T
     if not 2 <= len(x) <= MOST_FRAMES:
         raise UserError(f"{path} has {len(x)} poses, and a scene has 2 to {MOST_FRAMES} frames.")
     return np.column_stack([x, y, np.zeros(len(x)), np.unwrap(np.radians(heading))])

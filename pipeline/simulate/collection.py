@@ -1,6 +1,7 @@
 """All the shards that the parameters ask for, and the workers that film them."""
 
 import json
+import re
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -11,8 +12,9 @@ from pathlib import Path
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.shards import write_shard
 from codrive.pipeline.core.errors import UserError
-from codrive.pipeline.core.files import file_hash
+from codrive.pipeline.core.files import file_hash, require_within
 from codrive.pipeline.core.seeds import digest
+from codrive.pipeline.core.tables import LARGEST_TEXT
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.params.simulation import CaseSet, Simulate
 from codrive.pipeline.runner.stores import SharedStore
@@ -55,6 +57,26 @@ def list_shards(source: str, cases: CaseSet, settings: Simulate) -> Shards:
             ]
             shards[shard[0].id] = shard
     return shards
+
+
+def require_unseen_maps(settings: Simulate) -> None:
+    """A copy or a revision of a benchmark's map, under any name, must not be trained on."""
+    unseen = [town for cases in (settings.benchmark, settings.long) if cases for town in cases.map_files]
+    for trained in (*settings.pairs.map_files, *settings.stand_in.map_files):
+        for scored in unseen:
+            smaller, larger = sorted(map(_road_pieces, (trained, scored)), key=len)
+            if len(smaller & larger) > len(smaller) / 2:
+                raise UserError(f"{scored} is a benchmark town, and has the roads of the training town {trained}.")
+
+
+def _road_pieces(town: str) -> set[tuple[float, ...]]:
+    """Where each piece of a map's reference lines starts, and its length, to a decimetre."""
+    require_within(Path(town), LARGEST_TEXT, UserError)
+    elements = re.findall(rb"<(?:\w+:)?geometry\s[^>]*", Path(town).read_bytes())
+    attributes = [
+        sorted(re.findall(rb"""\s(x|y|length)=["']([-+]?[\d.]+(?:[eE][-+]?\d+)?)""", tag)) for tag in elements
+    ]
+    return {tuple(round(float(value), 1) for _, value in piece) for piece in attributes}
 
 
 def open_simulator(name: str, params: Params) -> Simulator:
@@ -138,6 +160,7 @@ class SimulatorShards:
 
 def batches(params: Params, code: str) -> Iterator[SimulatorShards]:
     settings = params.simulate
+    require_unseen_maps(settings)
     carla = params.runtime.carla
     key = digest(code, params.clips, settings.planning, settings.rig)
     pools = {
@@ -163,6 +186,7 @@ def collect(params: Params, code: str) -> None:
     if not where or not ("://" in where or Path(where).expanduser().is_absolute()):
         raise UserError("set runtime.collection to an absolute path or a URL that every worker can write to.")
     store = SharedStore(where)
+    store.require_writable()
     for batch in batches(params, code):
         fill_store(
             f"Collecting shards ({batch.simulator})",

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 
 from codrive.pipeline.clips.shards import merge_sets, rows_by_shard
 from codrive.pipeline.core import layout
-from codrive.pipeline.core.files import tree_hashes
+from codrive.pipeline.core.files import model_hashes
 from codrive.pipeline.core.seeds import digest
 from codrive.pipeline.params.root import REAL, SIMULATED
 from codrive.pipeline.runner.stage import Context
@@ -43,6 +43,6 @@ def run(context: Context) -> None:
         runtime = context.params.runtime
         device = device_type(runtime)
         encoder = partial(Encoder, layout.ENCODERS.absolute(), clips.absolute(), cache.sizes, device)
-        key = digest(context.code, cache.sizes, tree_hashes(layout.ENCODERS))
+        key = digest(context.code, cache.sizes, model_hashes(layout.ENCODERS))
         folders = run_units("Encoding shards", shards, encoder, context.state, key, model_pool(runtime))
     merge_sets(folders.values(), layout.LATENTS / context.item)

@@ -1,45 +1,37 @@
-"""Runs every time, and writes one small file per stage's code, one for the maps and one for the raw sources."""
+"""Runs first and every time. It writes a small file for each input that DVC cannot see: code, models and raw data."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 from codrive.pipeline.core import layout
-from codrive.pipeline.core.errors import UserError
-from codrive.pipeline.core.files import file_hash, file_stamps, visible_folders
+from codrive.pipeline.core.files import file_hash
 from codrive.pipeline.core.seeds import digest
-from codrive.pipeline.runner.fingerprints import code_fingerprint, defaults_fingerprint
-from codrive.pipeline.runner.graph import require_current_graph
+from codrive.pipeline.ingest.stamps import sources_fingerprint
+from codrive.pipeline.runner.dvc_cache import drop_edited_objects
+from codrive.pipeline.runner.fingerprints import stage_fingerprint
+from codrive.pipeline.runner.graph import is_frozen, require_current_graph
+from codrive.pipeline.runner.inputs import content_hash, link_ignored_inputs, local_models
 from codrive.pipeline.runner.stage import Context, stage_names
 from codrive.pipeline.train.estimate import require_gpus
-
-CROWDED = 10_000  # frames in one folder
-FRAMES = (".jpg", ".png", ".bin", ".pcd", ".gz")
-
-
-def _watched(root: Path) -> Iterator[Path]:
-    """Datasets have millions of frames, so a crowded folder stands for its own: it changes when one comes or goes."""
-    for folder, names in visible_folders(root):
-        others = [name for name in names if not name.endswith(FRAMES)]
-        if crowded := len(names) - len(others) > CROWDED:
-            yield Path(folder)
-        yield from (Path(folder, name) for name in sorted(others if crowded else names))
+from codrive.pipeline.train.saved_run import SavedRun
 
 
 def run(context: Context) -> None:
+    params = context.params
     require_current_graph()
-    if context.params.model.pretrained:  # as the first stage, it stops a long run that could not finish
-        require_gpus(context.params)
+    link_ignored_inputs(params)
+    if params.model.pretrained:  # as the first stage, it stops a long run that could not finish
+        require_gpus(params)
+    drop_edited_objects(context.state / "cache-checked")
+
+    fingerprints = {stage: stage_fingerprint(stage, *local_models(params, stage)) for stage in stage_names()}
+    maps = [Path(town) for cases in params.simulate.sets.values() for town in cases.map_files]
+    fingerprints["maps"] = digest([file_hash(path) for path in maps])
+    cutting = digest(fingerprints["ingest"], params.clips, params.sources)
+    fingerprints["sources"] = "frozen" if is_frozen("ingest") else sources_fingerprint(params.sources, cutting)
+    for name, stage in params.train.stages.items():
+        fingerprints[f"start-{name}"] = content_hash(stage.start) if stage.start else "the stage before"
+        SavedRun.of_stage(name).catch_up(params)
+
     layout.FINGERPRINTS.mkdir(parents=True, exist_ok=True)
-    for stage in stage_names():
-        (layout.FINGERPRINTS / stage).write_text(digest(code_fingerprint(stage), defaults_fingerprint(stage)))
-    maps = [Path(town) for cases in context.params.simulate.sets.values() for town in cases.map_files]
-    (layout.FINGERPRINTS / "maps").write_text(digest([file_hash(path) for path in maps]))
-    stamps = {}
-    for name, source in context.params.sources.items():
-        if not source.root.exists():
-            raise UserError(f"sources.{name}.root is {source.root}, which does not exist.")
-        folder = source.root if source.root.is_dir() else source.root.parent
-        # A single video's poses lie beside it.
-        files = _watched(source.root) if source.root.is_dir() else [source.root, *sorted(folder.glob("*.txt"))]
-        stamps[name] = file_stamps(files, folder)
-    (layout.FINGERPRINTS / "sources").write_text(digest(stamps))
+    for name, fingerprint in fingerprints.items():
+        (layout.FINGERPRINTS / name).write_text(fingerprint)

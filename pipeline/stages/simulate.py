@@ -42,7 +42,7 @@ def _adopt(batch: SimulatorShards, shared: SharedStore, root: Path) -> dict[str,
     entries = entries_of(batch.shards, batch.key)
     if missing := set(entries.values()) - shared.entries() - LocalStore(root).entries():
         raise UserError(
-            f"runtime.collection lacks {len(missing)} of the {len(entries)} shards for these settings and this code.\n"
+            f"runtime.collection lacks {len(missing)} of the {len(entries)} shards for these settings.\n"
             "Run `codrive collect` to finish it, or clear runtime.collection to simulate here."
         )
 

@@ -3,13 +3,11 @@
 import signal
 import sys
 
-from codrive.pipeline.core import layout
-from codrive.pipeline.core.files import link_tree
 from codrive.pipeline.core.progress import say
 from codrive.pipeline.runner.devices import device_type
 from codrive.pipeline.runner.stage import Context
 from codrive.pipeline.train.launch import launch
-from codrive.pipeline.train.run import open_run
+from codrive.pipeline.train.run import finish_run, open_run
 
 
 def run(context: Context) -> None:
@@ -19,6 +17,5 @@ def run(context: Context) -> None:
         if not launch(job, runtime.model_workers, device_type(runtime)):
             say(f"{job.name} is saved. Run again to continue.")
             sys.exit(128 + signal.SIGTERM)
-        saved.finished.touch()
-    link_tree(job.out, layout.CHECKPOINTS / job.name)
-    link_tree(saved.result / "logs", layout.LOGS / job.name)
+        finish_run(saved)
+    saved.publish()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from codrive.pipeline.core import layout
-from codrive.pipeline.core.files import file_hash, tree_hashes
+from codrive.pipeline.core.files import file_hash, model_hashes, read_record
 from codrive.pipeline.core.seeds import digest
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.runner.stage import Context
@@ -14,7 +14,7 @@ from codrive.pipeline.train.checkpoints import complete_checkpoints, read_progre
 from codrive.pipeline.train.logs import LiveLog
 from codrive.pipeline.train.loop import TrainingJob
 from codrive.pipeline.train.model import plan_start
-from codrive.pipeline.train.saved_run import CODE, STEPS, SavedRun
+from codrive.pipeline.train.saved_run import CODE, STEPS, SavedRun, TrainedWork
 
 
 def make_job(context: Context) -> TrainingJob:
@@ -59,7 +59,7 @@ def _settings(job: TrainingJob, code: str) -> dict[str, Any]:
         CODE: code,
         "the choice of clips": file_hash(job.selection),
         "the model's configuration": digest(job.start.config, job.start.latent_scale),
-        "the model that it starts from": digest(tree_hashes(origin)),
+        "the model that it starts from": digest(model_hashes(origin)),
         STEPS: steps,
         **stage,
         **{f"recipe.{key}": value for key, value in job.recipe},
@@ -69,12 +69,25 @@ def _settings(job: TrainingJob, code: str) -> dict[str, Any]:
 def open_run(context: Context) -> tuple[TrainingJob, SavedRun]:
     job = make_job(context)
     saved = SavedRun(context.state)
-    done = 0
-    hours = 0.0
-    checkpoints = complete_checkpoints(saved.checkpoints)
-    if checkpoints:
-        progress = read_progress(checkpoints[-1])
-        done = len(progress.history)
-        hours = progress.hours
-    saved.open(job.name, _settings(job, context.code), done, job.stage.total_steps, hours, job.training.guard_hours)
+    settings = _settings(job, context.code)
+    saved.open(settings, _checkpointed_work(saved, read_record(saved.settings) or settings), context.params)
     return job, saved
+
+
+def finish_run(saved: SavedRun) -> None:
+    saved.finish(_checkpointed_work(saved, read_record(saved.settings)))
+
+
+def _checkpointed_work(saved: SavedRun, settings: dict[str, Any]) -> TrainedWork:
+    if not (checkpoints := complete_checkpoints(saved.checkpoints)):
+        return TrainedWork(settings=settings, steps=0, hours=0)
+    progress = read_progress(checkpoints[-1])
+    return TrainedWork(settings=settings, steps=len(progress.history), hours=progress.hours)
+
+
+def is_wanted(saved: SavedRun, params: Params) -> bool:
+    """Whether the saved run has the settings and the inputs that the workspace has now, whatever code trained it."""
+    if not (settings := read_record(saved.settings)):
+        return False
+    job = make_job(Context(params, saved.name, saved.folder.parent, settings[CODE]))
+    return _settings(job, settings[CODE]) == settings

@@ -1,6 +1,7 @@
 """Which clips each training stage sees, and which options its model has."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,11 @@ import pyarrow.parquet as pq
 from codrive.pipeline.clips.shards import PLACE, read_manifest
 from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.progress import say
 from codrive.pipeline.core.seeds import digest
+from codrive.pipeline.params.data import Source
 from codrive.pipeline.params.root import REAL, SIMULATED, Params
+from codrive.pipeline.params.simulation import town_name
 from codrive.pipeline.params.training import Task, TrainingStage
 
 
@@ -36,9 +40,30 @@ def all_clips() -> pa.Table:
     )
 
 
-def without_scenes(clips: pa.Table, sources: tuple[str, ...], scenes: set[str]) -> pa.Table:
-    source, scene = (pa.array(sorted(names), pa.string()) for names in (sources, scenes))
-    return clips.filter(~(pc.field("source").isin(source) & pc.field("scene").isin(scene)))
+def without_scenes(clips: pa.Table, sources: tuple[str, ...], benchmark: pa.Table) -> pa.Table:
+    """Without the benchmark's scenes of these sources."""
+    for source in sources:
+        own = pc.field("source") == source
+        clips = clips.filter(~(own & pc.field("scene").isin(benchmark.filter(own)["scene"].combine_chunks())))
+    return clips
+
+
+def places(clips: pa.Table, sources: Mapping[str, Source]) -> dict[str, str]:
+    """What the clips show, under keys that are equal only for the same scene, each with words for it."""
+    pairs = clips.group_by(["source", "scene"]).aggregate([]).to_pylist()
+    return {
+        _place(sources.get(pair["source"]), pair["scene"]): f"the scene {pair['scene']} of {pair['source']}"
+        for pair in pairs
+    }
+
+
+def _place(source: Source | None, scene: str) -> str:
+    """A public dataset's names hold wherever it lies. A user's own names hold only within their folder."""
+    if source is None or source.kind == "clips":
+        return f"town {town_name(scene)}"
+    if source.kind in ("video", "logs"):
+        return str(source.root.resolve() if source.root.is_file() else (source.root / scene).resolve())
+    return f"{source.kind} {scene}"
 
 
 def with_validation(clips: pa.Table, count: int) -> pa.Table:
@@ -73,29 +98,37 @@ def model_for(stages: list[TrainingStage], params: Params) -> dict[str, Any]:
     return {"backbone": model.backbone.model_dump(), "latent_scale": params.encoders.latent_scale, "options": options}
 
 
+def _trained_sources(clips: pa.Table) -> set[str]:
+    return set(clips.filter(pc.field("split") == "train")["source"].unique().to_pylist())
+
+
 def select(clips: pa.Table, name: str, stage: TrainingStage, held_out: tuple[str, ...]) -> pa.Table:
+    """The clips of each of the stage's tasks. A source that a task names and cannot use is reported."""
     shortest = max((min(shape.frames for shape in phase.shapes) for phase in stage.phases if phase.shapes), default=1)
+    real = set(clips["source"].unique().to_pylist()) - {*SIMULATED, *held_out}
+
+    def spelled_out(sources: tuple[str, ...]) -> set[str]:
+        return set(sources) - {REAL} | real if REAL in sources else set(sources)
 
     def suitable(task: Task, sources: tuple[str, ...]) -> pa.Table:
-        named = pc.field("source").isin(pa.array(sources, pa.string()))
-        if REAL in sources:
-            named |= ~pc.field("source").isin([*SIMULATED, *held_out])
-        fits = named & (pc.field("vehicles") >= task.vehicles) & (pc.field("views") >= task.min_views)
+        fits = pc.field("source").isin(pa.array(spelled_out(sources), pa.string()))
+        fits &= (pc.field("vehicles") >= task.vehicles) & (pc.field("views") >= task.min_views)
         fits &= pc.field("frames") >= shortest
         found = clips.filter(fits & pc.field("posed") if stage.cameras else fits)
-        return found if "train" in found["split"].unique().to_pylist() else found.slice(0, 0)
+        return found if _trained_sources(found) else found.slice(0, 0)
 
     parts = []
     for index, task in enumerate(stage.tasks):
         chosen = suitable(task, task.sources) or suitable(task, task.fallback)
-        if not chosen and stage.steps:
-            needs = (
-                f"{task.vehicles} vehicle(s), {task.min_views} view(s), {shortest} frame(s)"
-                + " and poses" * stage.cameras
-            )
+        needs = f"{task.vehicles} vehicle(s), {task.min_views} view(s), {shortest} frame(s)"
+        if stage.cameras:
+            needs += " and poses"
+        if stage.steps and not chosen:
             raise UserError(
                 f"a task of train.{name} finds in {', '.join(task.sources)} no training clip with {needs}.\n"
                 "Add a source, give the task a `fallback`, or set the stage's steps to 0."
             )
+        if stage.steps and (unused := spelled_out(task.sources) - _trained_sources(chosen)):
+            say(f"A task of train.{name} leaves out {', '.join(sorted(unused))}: it needs training clips with {needs}.")
         parts.append(chosen.append_column("task", pa.array([index] * len(chosen), pa.int32())))
     return pa.concat_tables(parts).combine_chunks()

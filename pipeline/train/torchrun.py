@@ -13,7 +13,7 @@ from codrive.pipeline.params.files import PARAMS, read_yaml, validated
 from codrive.pipeline.runner.devices import device_type
 from codrive.pipeline.runner.stage import stage_context
 from codrive.pipeline.train.launch import saving_on_signals, stop_file, train_here
-from codrive.pipeline.train.run import open_run
+from codrive.pipeline.train.run import finish_run, open_run
 from codrive.pipeline.train.workers import PATIENCE
 
 
@@ -37,7 +37,7 @@ def main(arguments: list[str]) -> None:
             with saving_on_signals(shared[0]):
                 train_here(shared[0], device)
             if leads and (job.out / "config.json").exists():
-                saved.finished.touch()
+                finish_run(saved)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def undisturbed(tmp_path_factory):
 
 def finished_units(root):
     return {
-        path: path.stat().st_mtime_ns for path in root.glob(".codrive/state/**/.sizes") if ".partial" not in str(path)
+        path: path.stat().st_mtime_ns for path in root.glob(".codrive/state/**/.seal") if ".partial" not in str(path)
     }
 
 

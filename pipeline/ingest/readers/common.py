@@ -1,14 +1,12 @@
 """What several readers need."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from codrive.pipeline.clips.footage import IMAGES
 from codrive.pipeline.core.errors import BadRecording
 from codrive.pipeline.core.files import require_within
 from codrive.pipeline.core.tables import LARGEST_TEXT
@@ -31,12 +29,3 @@ def reading(path: Path, megabytes: int = LARGEST_TEXT) -> Iterator[None]:
 def read_json[Record](path: Path, kind: type[Record]) -> Record:
     with reading(path):
         return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=kind, strict=False)
-
-
-def numbered_images(files: Iterable[Path]) -> list[Path]:
-    """The images among the files, with 2.png before 10.png."""
-
-    def order(path: Path) -> list[str | int]:
-        return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path.name.lower()))]
-
-    return sorted((path for path in files if path.suffix.lower() in IMAGES), key=order)

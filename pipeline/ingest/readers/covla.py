@@ -16,7 +16,7 @@ from codrive.pipeline.clips.projection import rigid
 from codrive.pipeline.core.errors import BadRecording, UserError
 from codrive.pipeline.core.files import file_stamps, visible_files
 from codrive.pipeline.ingest.readers.common import reading
-from codrive.pipeline.ingest.scenes import Camera, CamerasByView, RecordedScene
+from codrive.pipeline.ingest.scenes import Camera, RecordedScene, Recording
 from codrive.pipeline.params.data import ClipSize, Source
 
 FORWARD_RIGHT_DOWN_FROM_CAMERA = np.array([[0.0, 0, 1], [1, 0, 0], [0, 1, 0]])
@@ -66,7 +66,7 @@ def _records(text: str) -> Iterator[dict[str, Any]]:
         yield record | msgspec.convert(record.get("ego_state", {}), dict[str, Any])
 
 
-def _open(path: Path, pictures: Path | None) -> list[CamerasByView]:
+def _open(path: Path, pictures: Path | None) -> Recording:
     if pictures is None:
         raise BadRecording("it has no video, and no folder under images/. Are its archives unpacked?")
     with reading(path):
@@ -77,7 +77,10 @@ def _open(path: Path, pictures: Path | None) -> list[CamerasByView]:
     places = np.array([state.positions_ecef for state in states])
     if not (np.abs(np.linalg.norm(places, axis=1) - 6.37e6) < 5e4).all():
         raise BadRecording("its positions_ecef are not on the Earth")
-    ecef_from_device = Rotation.from_euler("xyz", np.array([state.orientations_ecef for state in states])).as_matrix()
+    angles = np.array([state.orientations_ecef for state in states])
+    if not (np.abs(angles) <= 2 * np.pi).all():
+        raise BadRecording("its orientations_ecef are not in radians")
+    ecef_from_device = Rotation.from_euler("xyz", angles).as_matrix()
     up = places[0] / SQUARED_AXES
     east = np.cross([0, 0, 1], up)
     world_from_ecef = np.array([axis / np.linalg.norm(axis) for axis in (east, np.cross(up, east), up)])
@@ -90,4 +93,4 @@ def _open(path: Path, pictures: Path | None) -> list[CamerasByView]:
         ),
         np.array(states[0].intrinsic_matrix),
     )
-    return [{"center": camera}]
+    return Recording([{"center": camera}])

@@ -1,6 +1,6 @@
 """PandaSet: ROOT/SEQUENCE/camera/NAME/ holds the images, with their own poses and times."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -13,10 +13,18 @@ from codrive.pipeline.clips.projection import pinhole
 from codrive.pipeline.core.errors import BadRecording, UserError
 from codrive.pipeline.core.files import file_stamps, visible_files
 from codrive.pipeline.ingest.readers.common import read_json
-from codrive.pipeline.ingest.scenes import Camera, CamerasByView, RecordedScene, from_quaternions
-from codrive.pipeline.params.data import ClipSize, Source
+from codrive.pipeline.ingest.readers.pandaset_boxes import read_boxes
+from codrive.pipeline.ingest.scenes import Camera, RecordedScene, Recording, chosen_views, from_quaternions
+from codrive.pipeline.params.data import ClipSize, Source, Views
 
-FOLDERS = {"left": "front_left_camera", "center": "front_camera", "right": "front_right_camera"}
+FOLDERS = {
+    "left": "front_left_camera",
+    "center": "front_camera",
+    "right": "front_right_camera",
+    "side_left": "left_camera",
+    "side_right": "right_camera",
+    "back": "back_camera",
+}
 
 
 class PandaSetLens(Struct):
@@ -46,19 +54,20 @@ def scenes(source: Source, _: ClipSize) -> Iterator[RecordedScene]:
     if not found:
         raise UserError(f"{source.root} is not a PandaSet root: it has no SEQUENCE/camera/front_camera.")
     for cameras in (path.parent for path in found):
-        folders = {view: cameras / name for view, name in FOLDERS.items()}
-        if not (folders["left"].exists() or folders["right"].exists()):
-            folders = {"center": folders["center"]}
+        sequence = cameras.parent
+        files = [*visible_files(cameras), *visible_files(sequence / "annotations/cuboids")]
         yield RecordedScene(
-            name=cameras.parent.name,
-            stamp=file_stamps((file for folder in folders.values() for file in visible_files(folder)), cameras),
-            open=partial(_open, folders),
+            name=sequence.name,
+            stamp=file_stamps([*files, sequence / "lidar/timestamps.json"], sequence),
+            open=partial(_open, cameras, source.views),
             camera_height=1.81,
         )
 
 
-def _open(folders: Mapping[str, Path]) -> list[CamerasByView]:
-    return [{view: _camera(folder) for view, folder in folders.items()}]
+def _open(cameras: Path, wanted: Views) -> Recording:
+    present = [view for view, name in FOLDERS.items() if (cameras / name).exists()]
+    rig = {view: _camera(cameras / FOLDERS[view]) for view in chosen_views(present, wanted)}
+    return Recording([rig], read_boxes(cameras.parent), [view for view in present if view not in rig])
 
 
 def _camera(folder: Path) -> Camera:

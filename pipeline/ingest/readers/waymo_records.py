@@ -1,4 +1,4 @@
-"""Waymo's v1 files without TensorFlow: TFRecord's framing, and the few protobuf fields that cameras need."""
+"""Waymo's v1 files without TensorFlow: TFRecord's framing, and the few protobuf fields that cameras and labels need."""
 
 import struct
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from codrive.pipeline.core.errors import BadRecording
 
 LONGEST_RECORD = 256 << 20  # bytes; a real one has about 5 MB
+BOX_FIELDS = ("x", "y", "z", "width", "length", "height", "heading")
 # Each field's number and type. A type in a list is repeated.
 Messages = dict[str, dict[str, tuple[int, str | list[str]]]]
 MESSAGES: Messages = {
@@ -20,7 +21,15 @@ MESSAGES: Messages = {
     "Calibration": {"camera": (1, "int32"), "intrinsic": (2, ["double"]), "extrinsic": (3, "Transform")},
     "Context": {"calibrations": (2, ["Calibration"])},
     "Image": {"camera": (1, "int32"), "jpeg": (2, "bytes"), "pose": (3, "Transform"), "time": (5, "double")},
-    "Frame": {"context": (1, "Context"), "images": (4, ["Image"])},
+    "Box": {name: (number, "double") for number, name in enumerate(BOX_FIELDS, 1)},
+    "Label": {"box": (1, "Box"), "kind": (3, "int32"), "id": (4, "string")},
+    "Frame": {
+        "context": (1, "Context"),
+        "microseconds": (2, "int64"),
+        "pose": (3, "Transform"),
+        "images": (4, ["Image"]),
+        "labels": (6, ["Label"]),
+    },
 }
 
 

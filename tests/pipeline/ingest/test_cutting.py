@@ -16,7 +16,7 @@ from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.files import tree_hashes
 from codrive.pipeline.ingest import sources
 from codrive.pipeline.ingest.readers import video
-from codrive.pipeline.ingest.timing import unbroken_runs
+from codrive.pipeline.ingest.timing import LONGEST_BRIDGE, STRETCH, unbroken_runs
 from codrive.pipeline.params.data import ClipSize, Source
 from codrive.pipeline.train.selection import with_few_still
 from tests.pipeline.ingest import datasets
@@ -32,8 +32,8 @@ def test_no_frame_is_used_twice_and_no_run_spans_a_gap(cameras):
     runs = unbroken_runs(cameras)
     for run in runs:
         times = np.array([camera[picks] for camera, picks in zip(cameras, run.T, strict=True)])
-        assert np.abs(times - times[0]).max() < 0.061
-        assert (np.diff(times[0]) < 0.221).all()
+        assert np.abs(times - times[0]).max() < 2 * STRETCH
+        assert (np.diff(times) <= LONGEST_BRIDGE).all()
     assert not runs or (np.diff(np.concatenate(runs), axis=0) > 0).all()
 
 
@@ -85,7 +85,7 @@ def test_standing_clips_are_capped_within_each_source():
         (lambda rows: rows[:, [0, 1, 2, 3, 4, 6, 5, 7]] * [1, 1, 1, 1, 1, 1, -1, 1], "direction of travel"),
         (lambda rows: rows[:, [0, 2, 3, 4, 1, 5, 6, 7]], "not upright"),
         (lambda rows: rows * [1, 2, 2, 2, 2, 1, 1, 1], "unit quaternion"),
-        (lambda rows: rows * [1000, 1, 1, 1, 1, 1, 1, 1], r"30 frames in 966.7 s"),
+        (lambda rows: rows * [1000, 1, 1, 1, 1, 1, 1, 1], "33.3333 apart, so they are not seconds"),
     ],
 )
 def test_wrong_poses_in_logs_are_named(tmp_path, ingest, change, message):

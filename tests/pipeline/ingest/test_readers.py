@@ -180,7 +180,7 @@ def test_the_opendv_list_as_spreadsheets_save_it(tmp_path, edit):
 def test_downloading_resumes_and_stays_in_its_folder(tmp_path):
     datasets.save(tmp_path / "in/OpenDV-YouTube.csv", OPENDV.encode())
     script = 'for last; do :; done; echo "$last" >> "$CALLS"; '
-    script += 'case $last in *gone*) exit 1;; esac; touch -- "${last#*=}.webm"'
+    script += 'case $last in *gone*) echo Private video >&2; exit 1;; esac; touch -- "${last#*=}.webm"'
     datasets.save(tmp_path / "bin/yt-dlp", f"#!/bin/sh\n{script}\n".encode())
     (tmp_path / "bin/yt-dlp").chmod(0o755)
     environment = os.environ | {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}", "CALLS": str(tmp_path / "calls")}
