@@ -103,7 +103,8 @@ cases: # the benchmark, chosen from simulate.benchmark and from real multi-vehic
   min_shared_view: 0.05 # share of the nearby ground that one vehicle sees and the other sees too
 
 caption: # for clips that have no description
-  backend: local # local, in the stage's own process, or vllm
+  file: # a CSV with the columns name and caption; the back end describes only the clips that it leaves out
+  backend: local # local, in the stage's own process; vllm; or none, which leaves those clips without a prompt
   model: HuggingFaceTB/SmolVLM-256M-Instruct
   prompt: Describe the road, its surroundings and the weather in one short sentence.
   frames: 1

@@ -39,7 +39,7 @@ def compare(url: str, count: int, frames: int, folder: Path) -> Iterator[Result]
 
     def ours() -> None:
         with patch.object(httpx.Client, "post", autospec=True, side_effect=httpx.Client.post) as post:
-            assert len(caption_clips(rows, folder, params, folder, "")) == count
+            assert len(caption_clips(rows, folder, params, folder)) == count
         sent.extend(call.kwargs["json"] for call in post.call_args_list)
 
     def prepared() -> None:

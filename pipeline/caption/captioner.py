@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -16,6 +16,7 @@ from codrive.pipeline.params.data import Caption
 
 ATTEMPTS = 3
 RETRY_TEMPERATURE = 0.7  # the first attempt is greedy, and would only repeat itself
+CUT_OFF = "cut off"
 RESULT = "captions.json"
 REFUSAL = re.compile(
     r"\W*(sorry|unfortunately|as an ai|i(.m| am) (sorry|unable|not able)|i (can.?no?t|can.t|apologi))", re.IGNORECASE
@@ -27,10 +28,13 @@ class Answer(NamedTuple):
     finished: bool
 
 
-class CaptionModel(Protocol):
-    requests: int  # that it takes at once
+class Question(NamedTuple):
+    images: Callable[[], list[np.ndarray]]  # decoded only when their turn comes
+    max_tokens: int
 
-    def ask(self, images: list[np.ndarray], max_tokens: int, temperature: float, seed: int) -> Answer: ...
+
+class CaptionModel(Protocol):
+    def ask(self, questions: Sequence[Question], temperature: float, seed: int) -> list[Answer]: ...
 
     def close(self) -> None: ...
 
@@ -42,32 +46,35 @@ class Captioner:
         self.clips = clips
 
     def __call__(self, rows: list[Row], folder: Path) -> None:
-        # Decoding releases the interpreter's lock, so some threads prepare frames while others wait for answers.
-        with ThreadPoolExecutor(self.model.requests) as pool:
-            results = list(pool.map(self.caption, rows))
-        (folder / RESULT).write_text(json.dumps({row["id"]: result for row, result in zip(rows, results, strict=True)}))
-
-    def caption(self, row: Row) -> tuple[str, str | None]:
-        """The caption, or an empty one and why."""
-        clip = read_clip(self.clips, row)
-        settings = self.settings
-        moments = np.unique(((np.arange(settings.frames) + 0.5) / settings.frames * clip.meta.frames).astype(int))
-        images = list(decode_video(clip.videos["a_center"], moments.tolist()))
-        max_tokens = settings.max_tokens
-        failure = None
+        """Writes each clip's caption, or an empty one and why."""
+        waiting = {row["id"]: Question(partial(self._images, row), self.settings.max_tokens) for row in rows}
+        results: dict[str, tuple[str, str | None]] = {}
         for attempt in range(ATTEMPTS):
-            text, finished = self.model.ask(images, max_tokens, RETRY_TEMPERATURE * bool(attempt), attempt)
-            caption = without_motion(" ".join(text.split()))
-            if REFUSAL.match(text):
-                failure = "refused"
-            elif not finished:
-                failure = "cut off"
-                max_tokens = 2 * max_tokens
-            elif not re.search(r"\w", caption):
-                failure = "only about the motion" if text.strip() else "empty"
-            else:
-                return caption, None
-        return "", failure
+            answers = self.model.ask(list(waiting.values()), RETRY_TEMPERATURE if attempt else 0.0, attempt)
+            for (id, question), answer in zip(list(waiting.items()), answers, strict=True):
+                _, failure = results[id] = _judged(answer)
+                if failure is None:
+                    del waiting[id]
+                elif failure == CUT_OFF:
+                    waiting[id] = question._replace(max_tokens=2 * question.max_tokens)
+        (folder / RESULT).write_text(json.dumps(results))
+
+    def _images(self, row: Row) -> list[np.ndarray]:
+        clip = read_clip(self.clips, row)
+        count = self.settings.frames
+        moments = np.unique(((np.arange(count) + 0.5) / count * clip.meta.frames).astype(int))
+        return list(decode_video(clip.videos[clip.meta.cameras[clip.meta.front]], moments.tolist()))
 
     def close(self) -> None:
         self.model.close()
+
+
+def _judged(answer: Answer) -> tuple[str, str | None]:
+    caption = without_motion(" ".join(answer.text.split()))
+    if REFUSAL.match(answer.text):
+        return "", "refused"
+    if not answer.finished:
+        return "", CUT_OFF
+    if not re.search(r"\w", caption):
+        return "", "only about the motion" if answer.text.strip() else "empty"
+    return caption, None

@@ -3,13 +3,16 @@
 import base64
 import os
 import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import cv2
 import httpx
 import numpy as np
 
-from codrive.pipeline.caption.captioner import Answer
+from codrive.pipeline.caption.captioner import Answer, Question
 from codrive.pipeline.caption.server import VllmServer, client_for
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.params.data import Caption, Vllm
@@ -25,11 +28,16 @@ class RemoteModel:
         self.server = VllmServer(vllm, settings.model, worker_slot(), logs)
         self.client = client_for(self.server.url, vllm.timeout)
 
-    def ask(self, images: list[np.ndarray], max_tokens: int, temperature: float, seed: int) -> Answer:
+    def ask(self, questions: Sequence[Question], temperature: float, seed: int) -> list[Answer]:
+        # Decoding releases the interpreter's lock, so some threads prepare frames while others wait for answers.
+        with ThreadPoolExecutor(self.requests) as pool:
+            return list(pool.map(partial(self._request, temperature=temperature, seed=seed), questions))
+
+    def _request(self, question: Question, temperature: float, seed: int) -> Answer:
         # Images, not a video: the server would sample a video's frames in its own way.
-        pictures = [{"type": "image_url", "image_url": {"url": _data_url(image)}} for image in images]
+        pictures = [{"type": "image_url", "image_url": {"url": _data_url(image)}} for image in question.images()]
         message = {"role": "user", "content": [*pictures, {"type": "text", "text": self.settings.prompt}]}
-        sampling = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
+        sampling = {"max_tokens": question.max_tokens, "temperature": temperature, "seed": seed}
         response = self.client.post(
             "chat/completions", json={"model": self.settings.model, "messages": [message], **sampling}
         )

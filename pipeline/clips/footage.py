@@ -85,11 +85,11 @@ def _check_size(width: int, height: int) -> None:
 def _open(path: Path, **options: str) -> "av.container.InputContainer":
     # A file that is really a playlist must not make FFmpeg fetch anything.
     container = av.open(path.absolute(), "r", options={"protocol_whitelist": "file", **options})
-    if not container.streams.video or container.streams.video[0].codec_context is None:
+    if not container.streams.video or container.streams.video[0].cctx is None:
         raise BadRecording("it has no video stream that can be decoded")
     stream = container.streams.video[0]
-    _check_size(stream.width, stream.height)
-    stream.codec_context.thread_count = 1  # there is a worker for each core
+    _check_size(stream.cctx.width, stream.cctx.height)
+    stream.cctx.thread_count = 1  # there is a worker for each core
     return container
 
 
@@ -160,7 +160,7 @@ class Video:
                 return
             stream = container.streams.video[0]
             needed = set(wanted)
-            decoder = stream.codec_context
+            decoder = stream.cctx
             # Only H.264 promises that no frame is predicted from one marked as not a reference.
             skipping = decoder.name == "h264"
             # Shrinking smooths the edges of blocks anyway.
@@ -204,13 +204,13 @@ def _shown_stamps(container: "av.container.InputContainer", start: float, end: f
 def _frames_in_order(container: "av.container.InputContainer") -> Iterator[tuple[int | None, av.VideoFrame | None]]:
     """Each frame's time stamp, and the frame unless damage has spoilt it. Every pass gives the same frames."""
     stream = container.streams.video[0]
-    stream.codec_context.options = dict(STRICT)
+    stream.cctx.options = dict(STRICT)
     spoilt = False
     key_frame_is_coming = False  # the decoder may hold back a key frame from before the damage
     for packet in container.demux(stream):
         key_frame_is_coming |= packet.is_keyframe
         try:
-            frames = stream.codec_context.decode(packet)
+            frames = stream.cctx.decode(packet)
         except av.FFmpegError:
             frames = None
         if frames is None or packet.is_corrupt or any(frame.is_corrupt for frame in frames):

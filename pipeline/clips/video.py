@@ -37,11 +37,11 @@ def encode_planes(frames: Sequence[Planes], crf: int) -> bytes:
     with av.open(buffer, "w", format="mp4", options={"fflags": "+bitexact"}) as container:
         options = {"crf": str(crf), "preset": "veryfast", "x264-params": f"{SHORTCUTS}:{REPEATABLE}"}
         stream = container.add_stream("libx264", rate=RATE, options=options)
-        stream.height, stream.width = luma(frames[0]).shape
-        stream.pix_fmt = "yuv420p"
-        stream.codec_context.colorspace = Colorspace.ITU709
-        stream.codec_context.color_range = ColorRange.MPEG
-        stream.codec_context.thread_count = 1  # x264's bytes depend on its threads
+        stream.cctx.height, stream.cctx.width = luma(frames[0]).shape
+        stream.cctx.pix_fmt = "yuv420p"
+        stream.cctx.colorspace = Colorspace.ITU709
+        stream.cctx.color_range = ColorRange.MPEG
+        stream.cctx.thread_count = 1  # x264's bytes depend on its threads
         for planes in frames:
             container.mux(stream.encode(av.VideoFrame.from_numpy_buffer(planes, format="yuv420p")))
         container.mux(stream.encode())
@@ -55,6 +55,6 @@ def luma(planes: Planes) -> UInt8[np.ndarray, "height width"]:
 def decode_video(video: bytes, only: Sequence[int] | None = None) -> UInt8[np.ndarray, "time height width 3"]:
     convert = partial(VideoReformatter().reformat, format="rgb24", interpolation=EXACT, threads=1)
     with av.open(io.BytesIO(video), "r") as container:
-        container.streams.video[0].codec_context.thread_count = 1
+        container.streams.video[0].cctx.thread_count = 1
         frames = enumerate(islice(container.decode(video=0), max(only) + 1 if only else None))
         return np.stack([convert(frame).to_ndarray() for index, frame in frames if not only or index in only])

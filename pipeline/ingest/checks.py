@@ -98,7 +98,7 @@ def check_pictures(greys: Sequence[np.ndarray], small: Thumbnails, poses: Camera
         raise Rejected("frozen", f"the picture does not change for {longest / RATE:.1f} s")
 
 
-def check_continuity(small: Thumbnails) -> None:
+def check_continuity(small: Thumbnails, times: np.ndarray) -> None:
     """At a cut, two frames are far less alike than the pairs around them, however fast the picture moves."""
     # Sky above road is the same in any scene, so each row's mean is taken out.
     detail = (small - small.mean(axis=2, keepdims=True)).reshape(len(small), -1)
@@ -106,7 +106,10 @@ def check_continuity(small: Thumbnails) -> None:
     alike = ((detail[1:] * detail[:-1]).mean(axis=1) + 4) / np.sqrt(spread[1:] * spread[:-1])
     if len(alike) > 1:
         around = np.pad(alike, 1, mode="reflect")
-        if (np.minimum(around[:-2], around[2:]) - alike).max() > 0.35:
+        intervals = np.pad(np.diff(times), 1, mode="reflect")
+        # After a dropped frame the picture has moved further, and that is no cut.
+        comparable = intervals[1:-1] <= 1.4 * np.maximum(intervals[:-2], intervals[2:])
+        if (comparable & (np.minimum(around[:-2], around[2:]) - alike > 0.35)).any():
             raise Rejected("scene cut", "the picture changes all at once")
 
 

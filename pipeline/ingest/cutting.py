@@ -155,7 +155,7 @@ def _clip(
     for evidence in zip(greys, small, tracks, strict=True):
         checks.check_pictures(*evidence)
     for front in fronts:
-        checks.check_continuity(small[front])
+        checks.check_continuity(small[front], times[front])
     changes = {
         "frames": len(picks),
         "still": all(checks.is_still(small[front], tracks[front]) for front in fronts),

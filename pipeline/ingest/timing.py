@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Int
 from scipy.optimize import isotonic_regression
 
+from codrive.models.sizes import whole_frames
 from codrive.pipeline.clips.video import RATE
 
 TOLERANCE = 0.06  # seconds between a tick and its frame; beyond it there is a gap in the recording
@@ -22,9 +23,10 @@ Picks = Int[np.ndarray, "tick camera"]
 def unbroken_runs(cameras: Sequence[np.ndarray], lead: int = 0) -> list[Picks]:
     """Each stretch in which every camera has a new frame for every tick. The others are matched to `lead` by time."""
     shortest, longest = BRIDGED_INTERVALS
-    if all(shortest < _usual_interval(camera) < longest for camera in cameras):
+    runs = _nearest_runs(cameras, lead)
+    if len(runs) > 1 and all(shortest < _usual_interval(camera) < longest for camera in cameras):
         return [run for stretch in _shared_stretches(cameras) for run in _bridged_runs(cameras, lead, *stretch)]
-    return _nearest_runs(cameras, lead)
+    return runs
 
 
 def _usual_interval(times: np.ndarray) -> float:
@@ -69,7 +71,7 @@ def _distinct_frames(times: np.ndarray, usable: np.ndarray, moments: np.ndarray)
     ticks = np.arange(len(moments))
     skipped = np.interp(moments, times[usable], np.arange(len(usable))) - ticks
     # The frames are distinct as long as the number that were skipped never falls.
-    steady = np.floor(isotonic_regression(skipped).x + 0.5).astype(int)
+    steady = np.floor(isotonic_regression(skipped).x + 0.48).astype(int)  # of two equally near, the earlier
     return np.asarray(usable[ticks + np.clip(steady, 0, len(usable) - len(moments))])
 
 
@@ -105,7 +107,7 @@ def _nearest(times: list[float], moment: float, used: int) -> int:
 
 def windows(run: Picks, frames: int, fewest: int, stride: int) -> Iterator[Picks]:
     """A run that is too short for `frames` gives one shorter clip, of 4k+1 frames."""
-    length = min(frames, len(run) - (len(run) - 1) % 4)
+    length = min(frames, whole_frames(len(run)))
     if length >= min(frames, fewest):
         starts = range(0, len(run) - frames + 1, stride) if length == frames else [0]
         yield from (run[start : start + length] for start in starts)

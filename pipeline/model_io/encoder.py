@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from codrive.pipeline.clips.shards import Row, read_clip, write_indexed_shard
+from codrive.pipeline.clips.format import Clip
+from codrive.pipeline.clips.shards import Row, stream_clips, write_indexed_shard
 from codrive.pipeline.model_io.latents import EncodedClip, Excerpt, member_of
 from codrive.pipeline.model_io.loading import load_pipeline
 from codrive.pipeline.params.data import Size
@@ -16,10 +17,13 @@ class Encoder:
         self.sizes = sizes
 
     def __call__(self, rows: list[Row], folder: Path) -> None:
-        write_indexed_shard(folder, Path(rows[0]["shard"]).stem, ((row, self.encode(row)) for row in rows))
+        write_indexed_shard(
+            folder,
+            Path(rows[0]["shard"]).stem,
+            ((row, self.encode(row, clip)) for row, clip in zip(rows, stream_clips(self.clips, rows), strict=True)),
+        )
 
-    def encode(self, row: Row) -> dict[str, Any]:
-        clip = read_clip(self.clips, row)
+    def encode(self, row: Row, clip: Clip) -> dict[str, Any]:
         whole = (range(row["vehicles"]), range(row["views"]), row["frames"])
         sample = {"__key__": row["id"]}
         for size in [(size.height, size.width) for size in self.sizes] or [(row["height"], row["width"])]:

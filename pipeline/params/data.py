@@ -4,6 +4,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, Field
 
+from codrive.models.sizes import TIME_STRIDE, whole_frames
 from codrive.pipeline.params.base import NAME_OR_PATH, Count, Group, LocalPath, NonNegative, Positive, Share, neutral
 
 MAX_SIDE = 8192
@@ -15,9 +16,8 @@ Views = Literal["front", "all"]
 
 
 def _causal_length(frames: int) -> int:
-    if frames % 4 != 1:
-        below = frames - (frames - 1) % 4
-        raise ValueError(f"the codec needs 4k+1 frames, such as {below} or {below + 4}")
+    if (below := whole_frames(frames)) != frames:
+        raise ValueError(f"the codec needs {TIME_STRIDE}k+1 frames, such as {below} or {below + TIME_STRIDE}")
     return frames
 
 
@@ -48,7 +48,8 @@ class Source(Group):
 
 
 class Caption(Group):
-    backend: Literal["local", "vllm"]
+    backend: Literal["local", "vllm", "none"]
+    file: LocalPath | None = neutral(None)
     model: Annotated[str, NAME_OR_PATH]
     prompt: Annotated[str, Field(min_length=1)]
     frames: Count

@@ -17,6 +17,8 @@ EXPERIMENTS = (".dvc", "tmp", "exps")  # where `dvc exp run --temp` and `--queue
 
 def content_hash(path: Path) -> str:
     """Of a model's file or folder. It is read again only when a file's size or time has changed."""
+    if not path.exists():
+        return "absent"  # the stage that reads it says so
     files = visible_files(path) if path.is_dir() else [path]
     stamp = file_stamps(files, path)
     memory = HASHES / digest(str(path.absolute()))

@@ -4,7 +4,6 @@ import json
 import shutil
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,12 +12,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from codrive.pipeline.caption.captioner import RESULT, Captioner, CaptionModel
+from codrive.pipeline.caption.supplied import supplied_captions
 from codrive.pipeline.clips.shards import PLACE, Row, read_manifest
 from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.core.files import read_record, write_record
 from codrive.pipeline.core.progress import say
 from codrive.pipeline.core.seeds import digest
+from codrive.pipeline.params.paths import local_paths
 from codrive.pipeline.params.root import Params
+from codrive.pipeline.runner.fingerprints import code_fingerprint
+from codrive.pipeline.runner.inputs import content_hash
 from codrive.pipeline.runner.stage import Context
 from codrive.pipeline.runner.units import WorkerPool, run_units
 
@@ -28,21 +32,29 @@ ROUNDS = 16  # of requests in a unit: enough to keep a server busy, and little t
 
 def run(context: Context) -> None:
     clips = read_manifest(layout.REAL_CLIPS).filter(pc.field("description").is_null())
-    rows = clips.select(["id", *PLACE]).to_pylist()
-    results = caption_clips(rows, layout.REAL_CLIPS, context.params, context.state, context.code) if rows else []
+    rows = clips.select(["id", "source", "scene", *PLACE]).to_pylist()
+    results = []
+    if rows:
+        settings = context.params.caption
+        supplied = supplied_captions(settings.file, rows) if settings.file else {}
+        asked = [row for row in rows if row["id"] not in supplied and settings.backend != "none"]
+        made = {row["id"]: row for row in caption_clips(asked, layout.REAL_CLIPS, context.params, context.state)}
+        results = [made.get(row["id"]) or {"id": row["id"], "caption": supplied.get(row["id"], "")} for row in rows]
     pq.write_table(pa.Table.from_pylist(results, SCHEMA), layout.CAPTIONS)
 
 
-def caption_clips(rows: list[Row], clips: Path, params: Params, state: Path, code: str) -> list[Row]:
+def caption_clips(rows: list[Row], clips: Path, params: Params, state: Path) -> list[Row]:
     """Only clips that this model has not yet described under this prompt are asked about."""
     settings = params.caption
     names = {row["id"]: f"{row['id']} {row['shard_hash']}" for row in rows}
-    key = digest(code, settings.model_copy(update={"max_failed_share": 0}))
+    # Not the stage's own fingerprint, which also covers caption.file.
+    weights = [content_hash(path) for key, path in local_paths(settings) if key == ("model",)]
+    key = digest(
+        code_fingerprint("caption"), settings.model_copy(update={"max_failed_share": 0, "file": None}), weights
+    )
     cache = state / f"{key}.json"
     failures = {}
-    known: dict[str, str] = {}
-    with suppress(FileNotFoundError, ValueError):  # a damaged cache is as good as none
-        known = json.loads(cache.read_text())
+    known = read_record(cache)
     if wanted := [row for row in rows if names[row["id"]] not in known]:
         load, pool, requests = _backend(params, state.absolute())
         starts = range(0, len(wanted), ROUNDS * requests)
@@ -54,8 +66,7 @@ def caption_clips(rows: list[Row], clips: Path, params: Params, state: Path, cod
                     failures[id] = failure
                 else:
                     known[names[id]] = caption
-        cache.with_suffix(".partial").write_text(json.dumps(known))
-        cache.with_suffix(".partial").replace(cache)
+        write_record(cache, known)
         shutil.rmtree(state / "batches")
     if failures:
         counts = ", ".join(f"{count} {failure}" for failure, count in Counter(failures.values()).items())
@@ -71,10 +82,10 @@ def _backend(params: Params, logs: Path) -> tuple[Callable[[], CaptionModel], Wo
     runtime = params.runtime
     vllm = params.runtime.vllm
     if params.caption.backend == "local":
-        from codrive.pipeline.caption.local import LocalModel
+        from codrive.pipeline.caption.local import BATCH, LocalModel
         from codrive.pipeline.runner.devices import device_type, model_pool
 
-        return partial(LocalModel, params.caption, device_type(runtime)), model_pool(runtime), LocalModel.requests
+        return partial(LocalModel, params.caption, device_type(runtime)), model_pool(runtime), BATCH
     from codrive.pipeline.caption.remote import RemoteModel
 
     load = partial(

@@ -12,6 +12,9 @@ import psutil
 import pytest
 
 from benchmarks.vllm_cpu import ARGUMENTS, ENVIRONMENT
+from codrive.pipeline.caption.captioner import Question
+from codrive.pipeline.caption.local import LocalModel
+from codrive.pipeline.caption.supplied import supplied_captions
 from codrive.pipeline.clips.prompts import without_motion
 from codrive.pipeline.clips.shards import read_manifest
 from codrive.pipeline.core.errors import UserError
@@ -56,7 +59,7 @@ def server(monkeypatch):
 def caption_with(folder, *overrides):
     params = validated(with_overrides(preset("quick"), ["caption.backend=vllm", "runtime.workers=1", *overrides]), "")
     (folder / "state").mkdir(exist_ok=True)
-    return stage.caption_clips(read_manifest(folder / "out").to_pylist(), folder / "out", params, folder / "state", "")
+    return stage.caption_clips(read_manifest(folder / "out").to_pylist(), folder / "out", params, folder / "state")
 
 
 @pytest.fixture
@@ -77,10 +80,10 @@ def test_frames_are_spread_over_the_clip_and_sent_as_images(caption, server):
 
 
 def test_bad_answers_are_retried_then_reported_and_not_cached(caption, server):
-    server.answers = [("A long", "length"), (None, "stop"), ("Fog. The car turns left.", "stop")]
-    server.answers += [("I'm sorry, I can't help.", "stop")] * 3
+    for first_clips in [("A long", "length"), (None, "stop"), ("Fog. The car turns left.", "stop")]:
+        server.answers += [first_clips, ("I'm sorry, I can't help.", "stop")]
     assert caption() == [("Fog.", None), ("", "refused")]
-    assert [request["max_tokens"] for request in server.requests[:3]] == [40, 80, 80]
+    assert [request["max_tokens"] for request in server.requests] == [40, 40, 80, 40, 80, 40]
     assert caption() == [("Fog.", None), ("A wet street.", None)]
     assert len(server.requests) == 7
 
@@ -109,6 +112,37 @@ def test_the_key_comes_from_the_environment_and_is_written_nowhere(caption, serv
     monkeypatch.setenv("VLLM_API_KEY", "hunter2")
     assert caption() == [("A wet street.", None)] * 2
     assert not any(b"hunter2" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'name,caption\na.mp4,"Fog, at dusk."\n',
+        "\ufeffMy captions\r\n\r\nCaption;Name\r\nFog, at dusk.;video/A\r\n;\r\n",
+    ],
+)
+def test_a_file_captions_a_recording_and_a_clips_own_line_wins(tmp_path, ingest, text):
+    write_video(tmp_path / "in/a.mp4", numbered_frames(18))
+    write_video(tmp_path / "in/b.mp4", numbered_frames(9))
+    first, second, _ = (clip.id for clip in ingest(tmp_path / "in"))
+    own = f"Rain.;{second}" if ";" in text else f"{second},Rain."
+    (file := tmp_path / "captions.csv").write_text(text + own)
+    rows = read_manifest(tmp_path / "out").to_pylist()
+    assert supplied_captions(file, rows) == {first: "Fog, at dusk.", second: "Rain."}
+
+    file.write_text("name,caption\nc.mp4,Snow.")
+    with pytest.raises(UserError, match=r"names no clip.* c\.mp4"):
+        supplied_captions(file, rows)
+
+
+@pytest.mark.slow
+def test_a_batch_gives_each_clip_the_caption_that_it_gets_alone(quick):
+    model = LocalModel(quick.caption, "cpu")
+    pictures = [np.full((48, 80, 3), colour, np.uint8) for colour in ([0, 0, 255], [0, 160, 0])]
+    questions = [Question(lambda picture=picture: [picture], 12) for picture in pictures]
+    together = model.ask(questions, 0, 0)
+    assert together == [model.ask([question], 0, 0)[0] for question in questions]
+    assert together[0] != together[1]
 
 
 def test_only_the_manoeuvre_is_dropped():

@@ -14,7 +14,10 @@ from tests.pipeline.ingest.recordings import write_video
 
 WIDTH, HEIGHT = 480, 300
 LENS = np.array([[330.0, 0, 246.3], [0, 328.0, 141.7], [0, 0, 1]])
-YAWS = {"left": 50, "center": 1, "right": -48}
+FRONT = ("left", "center", "right")
+YAWS = {"left": 50, "center": 1, "right": -48, "side_left": 90, "side_right": -90}
+YAWS |= {"back_left": 110, "back": 179, "back_right": -110}
+CAR_SIZE = (4.6, 1.9, 1.5)
 WAYMO_DISTORTION = (0.04, -0.2, 0.001, -0.002, 0.0)
 
 
@@ -69,6 +72,19 @@ class Drive:
         return cv2.imencode(".jpg", self.image(*arguments))[1].tobytes()
 
 
+def leading_car(drive, time):
+    """The middle of the floor, and the yaw, of a car on the same bend. Its yaw passes 180 degrees."""
+    pose = drive.vehicle(time + 3)
+    return np.array([*pose[:3, 3], np.arctan2(pose[1, 0], pose[0, 0])])
+
+
+def leading_car_from(vehicle, drive, time):
+    """Its centre and heading in that vehicle's frame."""
+    x, y, z, yaw = leading_car(drive, time)
+    seen = np.linalg.inv(vehicle) @ matrix(turned(np.degrees(yaw)), [x, y, z + CAR_SIZE[2] / 2])
+    return seen[:3, 3].tolist(), float(np.arctan2(seen[1, 0], seen[0, 0]))
+
+
 def save(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content if isinstance(content, bytes) else json.dumps(content, indent=0).encode())
@@ -79,7 +95,9 @@ class Tables:
 
     def __init__(self, root, version):
         self.root, self.version = root, version
-        names = "scene sample sample_data ego_pose sensor calibrated_sensor"
+        names = (
+            "scene sample sample_data ego_pose sensor calibrated_sensor sample_annotation instance category attribute"
+        )
         self.rows = {name: [] for name in names.split()}
 
     def add(self, table, **row):
@@ -96,26 +114,49 @@ class Tables:
             stamp, pose = 1533151603000000 + round(time * 1e6), drive.vehicle(time - pose_lag)
             name = f"{'sweeps' if index % 6 else 'samples'}/{channel}/n015+0800__{sample}__{stamp}.jpg"
             save(self.root / name, drive.jpeg(view, time))
-            ego = self.add("ego_pose", timestamp=stamp, translation=pose[:3, 3].tolist(), rotation=wxyz(pose))
+            ego = self.add(
+                "ego_pose",
+                timestamp=stamp - round(pose_lag * 1e6),
+                translation=pose[:3, 3].tolist(),
+                rotation=wxyz(pose),
+            )
             links = {"sample_token": sample, "ego_pose_token": ego, "calibrated_sensor_token": calibration}
             self.add("sample_data", timestamp=stamp, filename=name, is_key_frame=index % 6 == 0, **links)
+
+    def add_labels(self, scene, drive):
+        """The leading car, a cone, and a bicycle without a rider, twice a second."""
+        riderless = self.add("attribute", name="cycle.without_rider")
+        kinds = {"vehicle.car": [], "movable_object.trafficcone": [], "vehicle.bicycle": [riderless]}
+        instances = {name: self.add("instance", category_token=self.add("category", name=name)) for name in kinds}
+        length, width, height = CAR_SIZE
+        for time in (0, 0.5, 1):
+            sample = self.add("sample", scene_token=scene, timestamp=1533151603000000 + round(time * 1e6))
+            x, y, z, yaw = leading_car(drive, time)
+            box = {"translation": [x, y, z + height / 2], "size": [width, length, height]}
+            box["rotation"] = wxyz(turned(np.degrees(yaw)))
+            for name, attributes in kinds.items():
+                links = {"sample_token": sample, "instance_token": instances[name], "attribute_tokens": attributes}
+                self.add("sample_annotation", **links, **box)
 
     def write(self):
         for name, rows in self.rows.items():
             save(self.root / self.version / f"{name}.json", rows)
 
 
-def write_nuscenes(root, names=("scene-0103",)):
+def write_nuscenes(root, names=("scene-0103",), views=FRONT, labelled=False):
     drive, tables = Drive(), Tables(root, "v1.0-trainval")
     for name in names:
-        sample = tables.add("sample", scene_token=tables.add("scene", name=name, description="Turn left"))
+        scene = tables.add("scene", name=name, description="Turn left")
+        sample = tables.add("sample", scene_token=scene)
+        if labelled:
+            tables.add_labels(scene, drive)
         times = np.cumsum([0.05, 0.1, 0.1] * 5)
         # Cameras fire in turn, and differ in how many frames they have.
         for view, channel, own in (
             ("right", "CAM_FRONT_RIGHT", np.delete(times, 3) + 0.008),
             ("center", "CAM_FRONT", times),
             ("left", "CAM_FRONT_LEFT", np.r_[-0.05, times] - 0.008),
-            ("left", "CAM_BACK_LEFT", times[:2]),
+            *((view, f"CAM_{view.upper()}", times + 0.02) for view in views if view not in FRONT),
         ):
             tables.add_camera(sample, channel, drive, view, own)
     lidar = tables.add("sensor", channel="LIDAR_TOP", modality="lidar")
@@ -130,7 +171,7 @@ def write_openmars(root, vehicles=("mike", "maisy")):
     scene = tables.add("scene", name="2023_10_04_scene_3", **{"vehicle_list": vehicles} if vehicles else {})
     sample = tables.add("sample", scene_token=scene)
     for index, (ending, drive) in enumerate(zip([f"_{name}" for name in vehicles] or [""], drives, strict=True)):
-        for view in YAWS:
+        for view in FRONT:
             # The images are undistorted already, whatever the table says.
             extra = {"distortion_coefficient": [0.122, -1.055, 2.796, -2.639]}
             times = np.arange(10) / 10 + 0.03 * index
@@ -175,12 +216,18 @@ def tfrecord(payload):
     return length + checksum(length) + payload + checksum(payload)
 
 
-# In the order in which images are stored, each with its delay. The side cameras show something else.
-WAYMO_CAMERAS = {1: ("center", 0.052), 2: ("left", 0.042), 4: ("right", 0.03), 3: ("right", 0.062), 5: ("left", 0.07)}
+# In the order in which images are stored, each with its delay.
+WAYMO_CAMERAS = {
+    1: ("center", 0.052),
+    2: ("left", 0.042),
+    4: ("side_left", 0.03),
+    3: ("right", 0.062),
+    5: ("side_right", 0.07),
+}
 WAYMO_LENS = [330.0, 328.0, 246.3, 141.7, *WAYMO_DISTORTION]
 
 
-def write_waymo_v1(root, packed=False, images=True, name="123_10_000_30_000"):
+def write_waymo_v1(root, packed=False, images=True, name="123_10_000_30_000", views=FRONT, labelled=False):
     def doubles(number, values):
         values = np.ravel(values).astype(float)
         return field(number, values.tobytes()) if packed else b"".join(field(number, value) for value in values)
@@ -192,8 +239,17 @@ def write_waymo_v1(root, packed=False, images=True, name="123_10_000_30_000"):
             2, field(1, camera) + doubles(2, WAYMO_LENS) + field(3, doubles(1, drive.mount(view))) + field(4, WIDTH)
         )
     for time in np.arange(10) / 10:
-        frame = field(1, context) + field(2, round((1.55e9 + time) * 1e6)) + field(3, doubles(1, drive.vehicle(time)))
-        for camera, (view, delay) in WAYMO_CAMERAS.items() if images else ():
+        vehicle = drive.vehicle(time + 0.05)
+        frame = field(1, context) + field(2, round((1.55e9 + time) * 1e6)) + field(3, doubles(1, vehicle))
+        if labelled:
+            centre, heading = leading_car_from(vehicle, drive, time + 0.05)
+            length, width, height = CAR_SIZE
+            box = b"".join(field(*member) for member in enumerate([*centre, width, length, height, heading], 1))
+            frame += field(6, field(1, box) + field(3, 1) + field(4, b"car"))
+            frame += field(6, field(1, box) + field(3, 3) + field(4, b"sign"))
+        for camera, (view, delay) in WAYMO_CAMERAS.items():
+            if not (images and view in views):
+                continue
             jpeg, pose = drive.jpeg(view, time + delay, WAYMO_DISTORTION), drive.vehicle(time + delay)
             frame += field(
                 4, field(1, camera) + field(2, jpeg) + field(3, doubles(1, pose)) + field(5, 1.55e9 + time + delay)
@@ -233,9 +289,17 @@ def write_waymo_v2(root, named=False):
     return [drive]
 
 
-def write_pandaset(root, name="001", frames=10):
+def write_pandaset(root, name="001", frames=10, views=FRONT):
     drive = Drive((0.0, 0.0, 0.0))
-    for view, camera in (("left", "front_left"), ("center", "front"), ("right", "front_right"), ("left", "left")):
+    names = {
+        "left": "front_left",
+        "center": "front",
+        "right": "front_right",
+        "side_left": "left",
+        "side_right": "right",
+    }
+    for view in views:
+        camera = names.get(view, view)
         folder, times = root / name / f"camera/{camera}_camera", np.arange(frames) / 10 + YAWS[view] / 4000
         poses = [drive.camera(view, time) for time in times]
         rows = [
@@ -282,15 +346,15 @@ def write_covla(root, full=False):
     return [drive]
 
 
-def write_logs(root):
-    drives, distortion = [Drive(), Drive((40990.0, -2290.0, 0.0), heading=-50)], (-0.2, 0.05, 0.0, 0.0)
+def write_logs(root, views=FRONT, distortion=(-0.2, 0.05, 0.0, 0.0)):
+    drives = [Drive(), Drive((40990.0, -2290.0, 0.0), heading=-50)]
     lens = f"{{fx: 330, fy: 328, cx: 246.3, cy: 141.7, distortion: {list(distortion)}}}"
-    save(root / "rig.yaml", "".join(f"{view}: {lens}\n" for view in YAWS).encode())
+    save(root / "rig.yaml", "".join(f"{view}: {lens}\n" for view in views).encode())
     for vehicle, drive, times in (
         ("car1", drives[0], np.arange(30) / 30),
         ("van", drives[1], np.arange(-3, 11) / 10 + 0.02),
     ):
-        for view in YAWS:
+        for view in views:
             folder, poses = root / "crossing" / vehicle, [drive.camera(view, time) for time in times]
             rows = [
                 ",".join(map(str, [time, *wxyz(pose), *pose[:3, 3]])) for time, pose in zip(times, poses, strict=True)

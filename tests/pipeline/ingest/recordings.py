@@ -22,17 +22,17 @@ def write_video(
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w") as container:
         stream = container.add_stream(codec, rate=rate, options={"crf": "2", "g": str(key_every)})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pix_fmt
+        stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
+        stream.cctx.pix_fmt = pix_fmt
         if interlaced:
-            stream.codec_context.options |= {"x264-params": "tff=1"}
-        stream.codec_context.color_trc = transfer
+            stream.cctx.options |= {"x264-params": "tff=1"}
+        stream.cctx.color_trc = transfer
         if rotation:
             stream.set_display_rotation(rotation)
         if aspect:
-            stream.codec_context.sample_aspect_ratio = aspect
+            stream.cctx.sample_aspect_ratio = aspect
         if full_range:
-            stream.codec_context.color_range = 2
+            stream.cctx.color_range = 2
         for index, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
             frame = frame.reformat(format=pix_fmt, dst_color_range=2 if full_range else 1)

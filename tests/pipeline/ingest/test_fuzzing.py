@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+from codrive.pipeline.clips.shards import read_clips
 from codrive.pipeline.core.errors import BadRecording, UserError
 from codrive.pipeline.ingest.sources import ingest
 from codrive.pipeline.params.data import ClipSize, Source
@@ -56,9 +57,9 @@ def write_opendv(root):
 
 
 WRITERS = {
-    "nuscenes": datasets.write_nuscenes,
+    "nuscenes": partial(datasets.write_nuscenes, labelled=True),
     "openmars": datasets.write_openmars,
-    "waymo v1": datasets.write_waymo_v1,
+    "waymo v1": partial(datasets.write_waymo_v1, labelled=True),
     "waymo v2": datasets.write_waymo_v2,
     "pandaset": datasets.write_pandaset,
     "covla": partial(datasets.write_covla, full=True),
@@ -74,25 +75,26 @@ def test_damaged_datasets(tmp_path, name, tried):
     WRITERS[name](tmp_path / "in")
     files = sorted(path for path in (tmp_path / "in").rglob("*") if path.suffix in PARSED)
     sources = {"own": Source(kind=name.split()[0], root=tmp_path / "in")}
+    size = ClipSize(frames=9, height=16, width=32, crf=30)
+
+    def cut(key):
+        return ingest(sources, size, tmp_path / "out", tmp_path / "store", key, workers=1)
+
+    assert cut("clean") > 0
     for seed in range(ROUNDS):
         random = np.random.default_rng(seed)
         clean = (path := files[random.integers(len(files))]).read_bytes()
         path.write_bytes(mutated(clean, random))
         with suppress(UserError), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            ingest(
-                sources,
-                ClipSize(frames=9, height=16, width=32, crf=30),
-                tmp_path / "out",
-                tmp_path / "store",
-                str(seed),
-                1,
-            )
+            assert cut(str(seed)) == len([clip.frames() for clip in read_clips(tmp_path / "out")])
         path.write_bytes(clean)
         tried("inputs")
 
 
 @pytest.mark.drill
 def test_damaged_parameters_and_manoeuvres(tmp_path, tried):
+    validated(read_yaml(PRESETS / "quick.yaml"), "params.yaml", for_training=True)
+    assert len(from_manoeuvres("straight 20 m, left 90°, right 30°", np.zeros(4), 7.0)) > 20
     for random in map(np.random.default_rng, range(ROUNDS)):
         (tmp_path / "params.yaml").write_bytes(mutated((PRESETS / "quick.yaml").read_bytes(), random))
         with suppress(UserError):
