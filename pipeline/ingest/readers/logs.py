@@ -28,6 +28,7 @@ COLUMNS = ("time", "x", "y", "z", "qw", "qx", "qy", "qz")
 ACTORS = "actors.csv"
 ACTOR_COLUMNS = ("time", "id", "kind", "x", "y", "z", "heading", "length", "width", "height")
 MOST_VEHICLES = 26
+MANOEUVRING = 3.0  # m/s; a slower vehicle may be reversing
 
 
 def _opencv_model(terms: tuple[float, ...]) -> tuple[float, ...]:
@@ -126,16 +127,16 @@ def _boxes(path: Path) -> LabelledBoxes:
 
 
 def _require_forward_motion(boxes: LabelledBoxes, path: Path) -> None:
-    """Headings in another unit or convention show as vehicles that drive sideways."""
+    """Headings in another unit or convention show as vehicles that drive sideways or backward, at speed."""
     travelled = 0.0
-    sideways = 0.0
+    forward = 0.0
     for rows in boxes.tracks():
         steps = np.diff(boxes.poses[rows, :2], axis=0) @ [1, 1j]
-        if boxes.kinds[rows[0]] != "pedestrian" and abs(steps.sum()) > 3:
+        if boxes.kinds[rows[0]] != "pedestrian" and abs(steps.sum()) > MANOEUVRING * np.ptp(boxes.times[rows]):
             travelled += np.abs(steps).sum()
-            sideways += np.abs((steps * np.exp(-1j * boxes.poses[rows[1:], 3])).imag).sum()
-    if sideways > 0.3 * travelled:
+            forward += (steps * np.exp(-1j * boxes.poses[rows[1:], 3])).real.sum()
+    if forward < 0.9 * travelled:
         raise BadRecording(
-            f"the vehicles in {path} move sideways. Headings are in degrees, anticlockwise from +x, "
+            f"the vehicles in {path} do not drive forward. Headings are in degrees, anticlockwise from +x, "
             "unless the header says heading_rad"
         )

@@ -96,13 +96,13 @@ def test_wrong_poses_in_logs_are_named(tmp_path, ingest, change, message):
         ingest(tmp_path / "in", kind="logs")
 
 
-@pytest.mark.parametrize("stride", [2, 9, 14])
-def test_a_long_video_in_parts_gives_the_clips_of_the_whole(tmp_path, ingest, monkeypatch, stride):
+@pytest.mark.parametrize(("stride", "shards"), [(2, 3), (9, 2), (14, 3)])
+def test_a_long_video_in_parts_gives_the_clips_of_the_whole(tmp_path, ingest, monkeypatch, stride, shards):
     write_video(tmp_path / "in/a.mp4", numbered_frames(125), rate=20)
     whole = ingest(tmp_path / "in", f"sources.video.stride={stride}")
     monkeypatch.setattr(video, "PART", 1.3)
     parts = ingest(tmp_path / "in", f"sources.video.stride={stride}", out="parts")
-    assert len(list(tmp_path.glob("parts/*.tar"))) >= 2
+    assert len(list(tmp_path.glob("parts/*.tar"))) == shards
     assert [clip.videos for clip in parts] == [clip.videos for clip in whole]
 
 

@@ -154,7 +154,7 @@ def test_a_dataset_without_labels_has_no_actors_rather_than_none_in_view(tmp_pat
 
 def test_headings_in_radians_must_say_so(tmp_path, ingest):
     write_logs(tmp_path / "in", unit=float)
-    with pytest.raises(UserError, match="move sideways"):
+    with pytest.raises(UserError, match="do not drive forward"):
         ingest(tmp_path / "in", kind="logs")
     drive, _ = write_logs(tmp_path / "in", "yaw (rad)", float)
     (clip,) = ingest(tmp_path / "in", kind="logs", out="named")

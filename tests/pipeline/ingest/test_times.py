@@ -132,7 +132,7 @@ def test_lost_packets_cost_the_frames_up_to_the_next_key_frame(tmp_path, b_frame
     assert all((frame.to_ndarray() == clean[time]).all() for time, frame in read.items())
 
 
-def nuscenes_clock(random, lost, frames=240):
+def nuscenes_clock(random, lost, frames=234):
     """12 Hz on a grid of 50 ms."""
     times = np.cumsum(np.resize([0.05, 0.1, 0.1], frames))
     return times[random.random(frames) >= lost]
@@ -192,6 +192,6 @@ def test_a_recordings_end_is_held_out_after_a_gap(tmp_path, ingest, monkeypatch,
         shown[clip.meta.split] += frame_numbers(clip)
     assert shown["train"] == list(range(54))
     assert shown["test"][0] == 75
-    assert len(shown["test"]) == len(set(shown["test"])) >= 18
+    assert len(shown["test"]) == len(set(shown["test"])) == 18
     assert len({(clip.meta.scene, clip.meta.split) for clip in clips}) == len({clip.meta.scene for clip in clips}) == 2
     assert not any(scene.rejected for scene in read_findings(tmp_path / "out"))
