@@ -16,7 +16,7 @@ from codrive.pipeline.core.errors import BadRecording
 from codrive.pipeline.ingest import checks
 from codrive.pipeline.ingest.actors import actors_at
 from codrive.pipeline.ingest.checks import Rejected
-from codrive.pipeline.ingest.scenes import Camera, RecordedScene, Recording, clockwise
+from codrive.pipeline.ingest.scenes import RecordedCamera, RecordedScene, Recording, clockwise
 from codrive.pipeline.ingest.timing import Picks, unbroken_runs, windows
 from codrive.pipeline.params.data import ClipSize, Source
 
@@ -24,7 +24,7 @@ from codrive.pipeline.params.data import ClipSize, Source
 class FrameReader:
     """One camera's frames at the clips' size. Each is decoded once, however many clips it is in."""
 
-    def __init__(self, camera: Camera, wanted: list[int], size: ClipSize) -> None:
+    def __init__(self, camera: RecordedCamera, wanted: list[int], size: ClipSize) -> None:
         footage = camera.footage
 
         def crop(first: av.VideoFrame, shrunk: int) -> Crop:
@@ -130,7 +130,7 @@ def _plan(
 
 
 def _clip(
-    id: str, meta: Meta, picks: Picks, cameras: Sequence[Camera], readers: Sequence[FrameReader], crf: int
+    id: str, meta: Meta, picks: Picks, cameras: Sequence[RecordedCamera], readers: Sequence[FrameReader], crf: int
 ) -> Clip:
     rig = (len(meta.vehicles), len(meta.views))
     columns = picks.T.tolist()

@@ -25,7 +25,7 @@ from codrive.pipeline.params.data import Split, Views
 
 
 @dataclass(frozen=True)
-class Camera:
+class RecordedCamera:
     footage: Footage
     times: Float64[np.ndarray, " frame"]  # seconds, on a clock that the scene's cameras share
     world_from_camera: Float64[np.ndarray, "frame 4 4"] | None = None
@@ -49,7 +49,7 @@ class Camera:
             raise BadRecording("its intrinsics are not a camera's")
 
 
-CamerasByView = Mapping[str, Camera]  # the one named center looks ahead
+CamerasByView = Mapping[str, RecordedCamera]  # the one named center looks ahead
 MOST_VIEWS = 8
 
 

@@ -16,8 +16,8 @@ from codrive.pipeline.runner.graph import declared_groups
 ROOT = Path(__file__).parents[2]  # holds models/ and pipeline/, in a checkout and in an installed package alike
 
 # These stages cost days at scale, so no edit of their code reruns them. Raise a version when the same settings and
-# inputs give other content; tests/stored/test_content.py fails until you do.
-CONTENT_VERSIONS = {"simulate": 1, "ingest": 2, "caption": 1, "encode": 1}
+# inputs give other content; tests/stored/test_content.py fails until you do, and says how to renew its record.
+CONTENT_VERSIONS = {"simulate": 1, "ingest": 2, "caption": 2, "encode": 1}
 
 # These decide how work is run and shown, not its result. Parameters count by their values and their defaults.
 WITHOUT_EFFECT = tuple(

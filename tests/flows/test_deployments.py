@@ -10,9 +10,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from codrive.flows.graph import dvc, stages_for
+from codrive.flows.graph import stages_for
 from codrive.pipeline.core.errors import UserError
-from codrive.pipeline.params.files import read_yaml
+from codrive.pipeline.params.files import read_yaml, write_yaml
 from tests.pipeline.simulate.test_collection import cmdline, wait_for
 from tests.pipeline.workspaces import Workspace
 from tests.ports import free_port
@@ -29,10 +29,36 @@ def test_the_graph_comes_from_dvc_yaml(workspace):
         stages_for(["trian"])
 
 
-def test_a_stages_own_message_ends_the_flow_without_retries(workspace):
-    workspace.set("clips.frames=10")
-    with pytest.raises(UserError, match="4k\\+1 frames"):
-        dvc(["repro", "--single-item", "fingerprint"], print)
+RUN_FLOW = """
+from prefect.testing.utilities import prefect_test_harness
+from codrive.flows import pipelines
+pipelines.run_stage = pipelines.run_stage.with_options(retry_delay_seconds=0)
+with prefect_test_harness(server_startup_timeout=120):
+    for target in ("refuses", "flaky"):
+        print(target, pipelines.pipeline(target, return_state=True).name)
+"""
+FAIL_ONCE = """
+import sys
+from pathlib import Path
+from codrive.pipeline.core.errors import UserError, explained
+with Path(sys.argv[1]).open("a") as attempts, explained():
+    attempts.write("x")
+    if attempts.tell() == 1:
+        raise {"refuses": UserError, "flaky": ConnectionResetError}[sys.argv[1]]("a reason")
+"""
+
+
+@pytest.mark.slow
+def test_a_stages_own_message_ends_the_flow_without_retries_and_an_os_error_is_retried(tmp_path, monkeypatch):
+    monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
+    monkeypatch.setenv("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
+    monkeypatch.setenv("DO_NOT_TRACK", "1")
+    workspace = Workspace.create(tmp_path / "workspace")
+    (workspace.root / "fail_once.py").write_text(FAIL_ONCE)
+    stages = {name: {"cmd": f"python fail_once.py {name}"} for name in ("refuses", "flaky")}
+    write_yaml({"stages": stages}, workspace.root / "dvc.yaml")
+    assert workspace.run("python", "-c", RUN_FLOW).split() == ["refuses", "Failed", "flaky", "Completed"]
+    assert [(workspace.root / name).read_text() for name in stages] == ["x", "xx"]
 
 
 @pytest.fixture
@@ -104,8 +130,8 @@ def test_a_cancelled_run_leaves_no_process(served):
                 if Path(process.cwd()) == workspace.root and re.search(
                     r"ray|dvc|stage|engine", " ".join(process.cmdline()[:4]).replace(str(workspace.root), "")
                 ):
-                    found += [process] * (process.name() != "sh")
-        return found
+                    found.append(process.name())
+        return [name for name in found if name != "sh"]
 
     wait_for(lambda: not working(), 60)
 

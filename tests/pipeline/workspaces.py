@@ -49,6 +49,12 @@ class Workspace:
         """The stages that ran, apart from the one that always does."""
         return set(re.findall(r"Running stage '(.+)'", self.run("dvc", "repro", *targets))) - {"fingerprint"}
 
+    def commit(self):
+        self.run("git", "add", "--all")
+        self.run(
+            "git", "-c", "user.name=T", "-c", "user.email=t@localhost", "commit", "--quiet", "--message", "Results"
+        )
+
     def json(self, path):
         return json.loads((self.root / path).read_text())
 

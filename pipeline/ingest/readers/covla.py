@@ -16,7 +16,7 @@ from codrive.pipeline.clips.projection import rigid
 from codrive.pipeline.core.errors import BadRecording, UserError
 from codrive.pipeline.core.files import file_stamps, visible_files
 from codrive.pipeline.ingest.readers.common import reading
-from codrive.pipeline.ingest.scenes import Camera, RecordedScene, Recording
+from codrive.pipeline.ingest.scenes import RecordedCamera, RecordedScene, Recording
 from codrive.pipeline.params.data import ClipSize, Source
 
 FORWARD_RIGHT_DOWN_FROM_CAMERA = np.array([[0.0, 0, 1], [1, 0, 0], [0, 1, 0]])
@@ -84,7 +84,7 @@ def _open(path: Path, pictures: Path | None) -> Recording:
     up = places[0] / SQUARED_AXES
     east = np.cross([0, 0, 1], up)
     world_from_ecef = np.array([axis / np.linalg.norm(axis) for axis in (east, np.cross(up, east), up)])
-    camera = Camera(
+    camera = RecordedCamera(
         Images([pictures / f"{state.frame_id:04d}.png" for state in states]) if pictures.is_dir() else Video(pictures),
         np.array([state.timestamp for state in states]) / 1e3,
         rigid(

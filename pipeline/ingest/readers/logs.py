@@ -19,7 +19,7 @@ from codrive.pipeline.core.progress import say
 from codrive.pipeline.core.tables import read_table
 from codrive.pipeline.ingest.actors import LabelledBoxes
 from codrive.pipeline.ingest.readers.image_names import in_order
-from codrive.pipeline.ingest.scenes import Camera, RecordedScene, Recording, chosen_views, from_quaternions
+from codrive.pipeline.ingest.scenes import RecordedCamera, RecordedScene, Recording, chosen_views, from_quaternions
 from codrive.pipeline.params.base import Group, Positive
 from codrive.pipeline.params.data import ClipSize, Source, Views
 from codrive.pipeline.params.files import checked, read_yaml
@@ -94,14 +94,14 @@ def _lenses(vehicle: Path) -> dict[str, Lens]:
         raise BadRecording(str(error)) from error
 
 
-def _camera(vehicle: Path, view: str, lens: Lens) -> Camera:
+def _camera(vehicle: Path, view: str, lens: Lens) -> RecordedCamera:
     own = [path for path in vehicle.iterdir() if path.stem.lower() == view]
     tables = [path for path in own if path.suffix.lower() == ".csv"]
     pictures = [path for path in own if path.is_dir() or path.suffix.lower() in VIDEOS]
     if len(tables) != 1 or len(pictures) != 1:
         raise BadRecording(f"{vehicle} needs {view}.csv, and one video or folder of images named {view}")
     table = read_table(tables[0], COLUMNS)
-    return Camera(
+    return RecordedCamera(
         Images(in_order(visible_files(pictures[0]))) if pictures[0].is_dir() else Video(pictures[0]),
         table.times(),
         from_quaternions(table.stacked("qw", "qx", "qy", "qz"), table.stacked("x", "y", "z")),

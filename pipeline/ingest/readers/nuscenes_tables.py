@@ -21,7 +21,7 @@ from codrive.pipeline.core.files import file_stamps
 from codrive.pipeline.core.seeds import digest
 from codrive.pipeline.ingest.actors import LabelledBoxes
 from codrive.pipeline.ingest.readers.common import LARGEST_TABLE, read_json, reading
-from codrive.pipeline.ingest.scenes import Camera, Recording, from_quaternions
+from codrive.pipeline.ingest.scenes import RecordedCamera, Recording, from_quaternions
 
 CHUNK = 1 << 20  # bytes
 LONGEST_LAG = 0.1  # seconds between an image and its pose; beyond it they are taken to be on different clocks
@@ -82,7 +82,7 @@ class CameraChannel:
     pose_rows: "array[int]" = field(default_factory=lambda: array("q"))
     ego_poses: np.ndarray = field(default_factory=lambda: np.empty((0, 8)))  # w, x, y, z, the position and the time
 
-    def camera(self, root: Path) -> Camera:
+    def camera(self, root: Path) -> RecordedCamera:
         order = np.argsort(self.microseconds, kind="stable")
         mount = self.mount
         if np.isnan(self.ego_poses[:, :7]).any():
@@ -92,7 +92,7 @@ class CameraChannel:
         times = np.array(self.microseconds)[order] / 1e6
         poses = self.ego_poses[order]
         world_from_ego = _moved_to(times, from_quaternions(poses[:, :4], poses[:, 4:7]), poses[:, 7] / 1e6)
-        return Camera(
+        return RecordedCamera(
             Images([root / self.files[index] for index in order]),
             times,
             world_from_ego @ from_quaternions(mount.rotation, mount.translation),

@@ -14,7 +14,7 @@ from codrive.pipeline.core.errors import BadRecording, UserError
 from codrive.pipeline.core.files import file_stamps, visible_files
 from codrive.pipeline.ingest.readers.common import read_json
 from codrive.pipeline.ingest.readers.pandaset_boxes import read_boxes
-from codrive.pipeline.ingest.scenes import Camera, RecordedScene, Recording, chosen_views, from_quaternions
+from codrive.pipeline.ingest.scenes import RecordedCamera, RecordedScene, Recording, chosen_views, from_quaternions
 from codrive.pipeline.params.data import ClipSize, Source, Views
 
 FOLDERS = {
@@ -70,10 +70,10 @@ def _open(cameras: Path, wanted: Views) -> Recording:
     return Recording([rig], read_boxes(cameras.parent), [view for view in present if view not in rig])
 
 
-def _camera(folder: Path) -> Camera:
+def _camera(folder: Path) -> RecordedCamera:
     if not (poses := read_json(folder / "poses.json", list[Pose])):
         raise BadRecording(f"{folder / 'poses.json'} is empty")
-    return Camera(
+    return RecordedCamera(
         Images([folder / f"{index:02d}.jpg" for index in range(len(poses))]),
         np.array(read_json(folder / "timestamps.json", list[float])),
         # These are the camera's own poses already.

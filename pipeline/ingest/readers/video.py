@@ -20,7 +20,7 @@ from codrive.pipeline.core.progress import say
 from codrive.pipeline.core.tables import read_table
 from codrive.pipeline.ingest.readers.image_names import in_order, times_from_names
 from codrive.pipeline.ingest.readers.kitti import read_track
-from codrive.pipeline.ingest.scenes import Camera, RecordedScene, Recording
+from codrive.pipeline.ingest.scenes import RecordedCamera, RecordedScene, Recording
 from codrive.pipeline.params.data import ClipSize, Source
 
 PART = 600  # seconds of a long video that make one unit of work and one shard
@@ -134,7 +134,7 @@ def video_parts(
 
 def _open_part(path: Path, start: float, end: float, rate: float | None) -> Recording:
     video = Video(path, start, end, rate or RATE)
-    return Recording([{"center": Camera(video, _own_times(video, rate))}])
+    return Recording([{"center": RecordedCamera(video, _own_times(video, rate))}])
 
 
 def _own_times(video: Video, rate: float | None) -> np.ndarray:
@@ -153,4 +153,4 @@ def _open(place: Path, images: list[Path], texts: TextFiles, rate: float | None)
     else:
         times = times_from_names(images, rate or RATE)
     track = read_track(texts.poses, texts.calibration, place.name) if texts.poses else (None, None)
-    return Recording([{"center": Camera(footage, times, *track)}])
+    return Recording([{"center": RecordedCamera(footage, times, *track)}])

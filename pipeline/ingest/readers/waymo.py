@@ -19,7 +19,7 @@ from codrive.pipeline.core.progress import say
 from codrive.pipeline.ingest.readers.common import LARGEST_TABLE, reading
 from codrive.pipeline.ingest.readers.waymo_boxes import WaymoLabel, world_boxes
 from codrive.pipeline.ingest.readers.waymo_records import read_frames
-from codrive.pipeline.ingest.scenes import Camera, RecordedScene, Recording, chosen_views, from_matrices
+from codrive.pipeline.ingest.scenes import RecordedCamera, RecordedScene, Recording, chosen_views, from_matrices
 from codrive.pipeline.params.data import ClipSize, Source, Split, Views
 
 NAMED_CAMERAS = {
@@ -161,7 +161,7 @@ def _recording(
         lens, vehicle_from_camera = mounts[view]
         # Waymo's cameras have x forward, like its vehicles.
         mount = np.reshape(vehicle_from_camera, (4, 4)) @ rigid(FORWARD_LEFT_UP_FROM_CAMERA)
-        rig[view] = Camera(
+        rig[view] = RecordedCamera(
             Images(jpegs),
             np.array(times),
             from_matrices(np.reshape(poses, (len(times), 4, 4)) @ mount),

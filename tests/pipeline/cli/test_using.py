@@ -78,17 +78,10 @@ def test_an_installed_copy_runs_the_smoke_preset_and_an_upgrade_reruns_what_it_c
     assert workspace.repro() == {"data_report", "report"}
 
 
-def commit(workspace):
-    workspace.run("git", "add", "--all")
-    workspace.run(
-        "git", "-c", "user.name=T", "-c", "user.email=t@localhost", "commit", "--quiet", "--message", "Results"
-    )
-
-
 @pytest.mark.slow
 def test_a_fresh_clone_has_nothing_to_rerun_after_dvc_pull(workspace, tmp_path):
     workspace.run("dvc", "remote", "add", "--default", "storage", tmp_path / "remote")
-    commit(workspace)
+    workspace.commit()
     workspace.run("dvc", "push")
     workspace.run("git", "clone", "--quiet", ".", tmp_path / "clone")
     clone = Workspace(tmp_path / "clone")
@@ -99,7 +92,7 @@ def test_a_fresh_clone_has_nothing_to_rerun_after_dvc_pull(workspace, tmp_path):
 
 @pytest.mark.slow
 def test_dvc_experiments_metrics_and_plots(workspace):
-    commit(workspace)
+    workspace.commit()
     workspace.run("git", "config", "user.name", "T")
     workspace.run("git", "config", "user.email", "t@localhost")
     workspace.run("dvc", "exp", "run", "-S", "sampler.steps=1")

@@ -13,6 +13,7 @@ import pytest
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.files import tree_hashes
 from codrive.pipeline.runner.stores import SharedStore
+from tests.loopback import is_isolated, run_isolated
 from tests.pipeline.simulate.test_carla import NO_TRAFFIC
 from tests.pipeline.workspaces import Workspace
 from tests.ports import free_port
@@ -29,6 +30,7 @@ def wait_for(condition, seconds=180):
 @pytest.fixture
 def head(carla_server, monkeypatch):
     """A Ray head on loopback: its process, and the address of its jobs API."""
+    assert is_isolated(), "Ray's dashboard asks cloud metadata addresses"
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(16))
@@ -62,8 +64,11 @@ def head(carla_server, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_job_survives_faults_and_resumes_to_the_clips_of_an_undisturbed_run(tmp_path, carla_server, head):
-    process, address = head
+def test_a_job_survives_faults_and_resumes_to_the_clips_of_an_undisturbed_run(tmp_path, carla_server, request):
+    if not is_isolated():
+        run_isolated(request)
+        return
+    process, address = request.getfixturevalue("head")
     settings = [
         *carla_server.settings,
         NO_TRAFFIC,
