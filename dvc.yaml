@@ -46,10 +46,10 @@ stages:
     outs: [data/benchmark]
 
   perception:
-    cmd: codrive stage fit perception
+    cmd: codrive stage perception
     meta: {resource: models}
     deps:
-      - .codrive/fingerprints/fit
+      - .codrive/fingerprints/perception
       - data/clips/simulated/pairs/manifest.parquet
       - data/clips/simulated/stand_in/manifest.parquet
     params: [perception, encoders.fit_clips, evaluate.depth.kind, evaluate.detector.kind]
@@ -62,7 +62,16 @@ stages:
       - .codrive/fingerprints/fit
       - data/clips/simulated/pairs/manifest.parquet
       - data/clips/simulated/stand_in/manifest.parquet
-    params: [encoders, model.pretrained, model.reprojection, model.boxes]
+      - data/clips/real/manifest.parquet
+    params:
+      - encoders
+      - model.pretrained
+      - model.start
+      - model.reprojection
+      - model.boxes
+      - model.actors
+      - model.reprojection_sources
+      - train.recipe.perceptual
     outs: [outputs/encoders]
 
   encode_simulated:
@@ -97,6 +106,7 @@ stages:
     params:
       - model
       - sources
+      - encoders.codec
       - encoders.latent_scale
       - cases.real_sources
       - cases.train_on_the_rest
@@ -107,6 +117,7 @@ stages:
       - train.stage3
       - train.stage4
       - train.stage5
+      - train.stage6
     outs: [data/selections]
 
   train:
@@ -116,6 +127,7 @@ stages:
       stage3: {start: outputs/stages/stage2}
       stage4: {start: outputs/stages/stage3}
       stage5: {start: outputs/stages/stage4}
+      stage6: {start: outputs/stages/stage5}
     do:
       cmd: codrive stage train ${key}
       meta: {resource: models}
@@ -123,16 +135,9 @@ stages:
       params: [train.recipe, "train.${key}"]
       outs: ["outputs/stages/${key}", "outputs/logs/${key}"]
 
-  painter:
-    cmd: codrive stage painter
-    meta: {resource: models}
-    deps: [.codrive/fingerprints/painter, outputs/encoders, outputs/stages/stage5, data/selections/stage5.parquet]
-    params: [painter, sampler, model.reprojection, train.recipe.seed, clips.frames, clips.height, clips.width]
-    outs: [outputs/painter]
-
   export:
     cmd: codrive stage export
-    deps: [.codrive/fingerprints/export, outputs/encoders, outputs/stages/stage5, outputs/painter]
+    deps: [.codrive/fingerprints/export, outputs/encoders, outputs/stages/stage6]
     params: [sampler, clips.frames, clips.height, clips.width]
     outs: [outputs/model]
 

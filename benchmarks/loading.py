@@ -11,15 +11,13 @@ from pathlib import Path
 
 import pyarrow as pa
 import torch
-from safetensors.torch import save_file
 from webdataset import WebDataset
 
 from benchmarks.drives import quick_with
 from benchmarks.measure import Result, race
 from codrive.pipeline.clips.shards import PLACE, read_manifest, write_indexed_shard
-from codrive.pipeline.core import layout
 from codrive.pipeline.model_io.latents import EncodedClip, member_of
-from codrive.pipeline.train.batches import Loader
+from codrive.pipeline.train.samples import SampleReader
 from codrive.pipeline.train.schedule import schedule
 
 SHARD = 24
@@ -44,14 +42,15 @@ def write_latents(folder: Path, clips: int, latent: tuple[int, int, int, int], t
             samples.append((facts | {"id": id}, {"__key__": id, member_of(height, width): clip.to_bytes()}))
         write_indexed_shard(folder, str(first), samples)
         rows += read_manifest(folder).to_pylist()
-    save_file({"text": torch.zeros(1, text[1])}, folder / layout.EMPTY_PROMPT.name)
     return pa.Table.from_pylist([row | {"task": 0, "latents": {key: row[key] for key in PLACE}} for row in rows])
 
 
 def with_ours(folder: Path, clips: pa.Table) -> Iterator[torch.Tensor]:
-    loader = Loader(clips, str(folder), folder, True, TRAIN.recipe, 0, torch.device("cpu"))
-    for step in schedule(clips, TRAIN.stage4.model_copy(update={"steps": len(clips)}), 0, 0):
-        clip = loader.read(step, 0).clip
+    stage = TRAIN.stage4.model_copy(update={"steps": len(clips), "batch": 1, "excerpt": 0})
+    recipe = TRAIN.recipe.model_copy(update={"random_start": False, "box_weight": 0})
+    reader = SampleReader(clips, str(folder), stage, recipe, 0)
+    for step in schedule(clips, stage, 0, 0):
+        clip = reader.read(step, 0).cached
         assert isinstance(clip, EncodedClip)
         yield clip.latents
 
@@ -59,7 +58,7 @@ def with_ours(folder: Path, clips: pa.Table) -> Iterator[torch.Tensor]:
 def with_webdataset(folder: Path) -> Iterator[torch.Tensor]:
     for sample in WebDataset(sorted(map(str, folder.glob("*.tar"))), shardshuffle=100).shuffle(SHARD):
         clip = next(EncodedClip.from_bytes(member) for name, member in sample.items() if name.endswith(".safetensors"))
-        yield clip.part(random.sample(range(2), 2), slice(None), clip.latents.shape[3]).latents
+        yield clip.of_cameras(random.sample(range(2), 2), [0, 1, 2]).latents
 
 
 def run() -> Iterator[Result]:

@@ -53,7 +53,6 @@ def run() -> Iterator[Result]:
         ).result()
     torch.set_flush_denormal(True)
     pipeline = load_pipeline(layout.MODEL, DEVICE.type)
-    pipeline.painter = None  # it would paint over the differences
     videos: dict[str, list[Any]] = {}
     for chosen in (longer, clips):
         fast, plain = (partial(generate, pipeline, sampler, chosen, videos) for sampler in SAMPLERS)

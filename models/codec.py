@@ -1,4 +1,4 @@
-"""A small linear video codec with the interface and the causal time axis of HunyuanVideo-1.5's VAE."""
+"""The small models' video codecs, with the interface and the causal time axis of HunyuanVideo-1.5's VAE."""
 
 from collections.abc import Callable, Iterable
 from typing import Self, cast
@@ -14,6 +14,32 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 VideoBatch = Float[Tensor, "batch 3 time height width"]  # in [-1, 1]
+
+
+class PixelCodec(ModelMixin, ConfigMixin):
+    """Loses nothing: a latent frame is its video frames' pixels, side by side as channels."""
+
+    @register_to_config
+    def __init__(
+        self,
+        latent_channels: int = 12,
+        spatial_compression_ratio: int = 1,
+        temporal_compression_ratio: int = 4,
+        scaling_factor: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.register_buffer("place", torch.zeros(()))  # diffusers reads a model's device and type off its tensors
+
+    def encode(self, video: VideoBatch) -> AutoencoderKLOutput:
+        return _certain(self.fold(video))
+
+    def fold(self, video: Float[Tensor, "*batch layer time height width"]) -> Tensor:
+        frames = self.config["temporal_compression_ratio"]
+        return rearrange(_first_repeated(video, frames), "... c (t f) h w -> ... (f c) t h w", f=frames)
+
+    def decode(self, latents: Float[Tensor, "batch channel time height width"]) -> DecoderOutput:
+        frames = self.config["temporal_compression_ratio"]
+        return DecoderOutput(rearrange(latents, "b (f c) t h w -> b c (t f) h w", f=frames)[:, :, frames - 1 :])
 
 
 class PatchCodec(ModelMixin, ConfigMixin):
@@ -38,8 +64,7 @@ class PatchCodec(ModelMixin, ConfigMixin):
         self.decoder = nn.Linear(9 * latent_channels, pixels)
 
     def encode(self, video: VideoBatch) -> AutoencoderKLOutput:
-        mean = self.encoder(self._blocks(video)).movedim(-1, 1)
-        return AutoencoderKLOutput(DiagonalGaussianDistribution(torch.cat([mean, mean], dim=1), deterministic=True))
+        return _certain(self.encoder(self._blocks(video)).movedim(-1, 1))
 
     def decode(self, latents: Float[Tensor, "batch channel time height width"]) -> DecoderOutput:
         blocks = self.decoder(_neighbourhoods(latents))
@@ -47,8 +72,7 @@ class PatchCodec(ModelMixin, ConfigMixin):
         return DecoderOutput(video[:, :, self.block["pt"] - 1 :])
 
     def _blocks(self, video: VideoBatch) -> Float[Tensor, "batch time height width pixel"]:
-        # The first frame fills a latent frame by itself, so that it can be encoded without the rest.
-        video = torch.cat([video[:, :, :1].expand(-1, -1, self.block["pt"] - 1, -1, -1), video], dim=2)
+        video = _first_repeated(video, self.block["pt"])
         return rearrange(video, "b c (t pt) (h ph) (w pw) -> b t h w (c pt ph pw)", **self.block)
 
     @classmethod
@@ -75,6 +99,15 @@ class PatchCodec(ModelMixin, ConfigMixin):
         codec.decoder.weight.copy_(solution[:-1].T)
         codec.decoder.bias.copy_(solution[-1])
         return cast(Self, codec)
+
+
+def _first_repeated(video: Tensor, frames: int) -> Tensor:
+    """The first frame fills a latent frame by itself, so that it can be encoded without the rest."""
+    return torch.cat([video[..., :1, :, :]] * (frames - 1) + [video], dim=-3)
+
+
+def _certain(mean: Tensor) -> AutoencoderKLOutput:
+    return AutoencoderKLOutput(DiagonalGaussianDistribution(torch.cat([mean, mean], dim=1), deterministic=True))
 
 
 def _neighbourhoods(latents: Tensor) -> Float[Tensor, "batch time height width nine_channels"]:

@@ -47,7 +47,8 @@ class DepthNet(ModelMixin, ConfigMixin):
         """The first map is depth, before `metres`. A network may be fitted with more."""
         size = self.config["height"], self.config["width"]
         rays = pixel_rays(intrinsics.to(images), *size)[:, :2].unflatten(2, size)
-        features = torch.cat([F.interpolate(images, size, mode="area"), 3 * rays], dim=1)
+        resized = images if images.shape[-2:] == size else F.interpolate(images, size, mode="area")
+        features = torch.cat([resized, 3 * rays], dim=1)
         features = features.contiguous(memory_format=torch.channels_last)
         skips = []
         for stage in self.down:
@@ -55,7 +56,8 @@ class DepthNet(ModelMixin, ConfigMixin):
             skips.append(features)
         for stage, skip in zip(self.up, reversed(skips[:-1]), strict=True):
             features = stage(torch.cat([F.interpolate(features, skip.shape[-2:]), skip], dim=1))
-        return F.interpolate(F.pixel_shuffle(self.head(features), 2), images.shape[-2:], mode="bilinear")
+        maps = F.pixel_shuffle(self.head(features), 2).to(images.dtype)
+        return maps if maps.shape[-2:] == images.shape[-2:] else F.interpolate(maps, images.shape[-2:], mode="bilinear")
 
 
 def metres(depth_map: Tensor) -> Tensor:

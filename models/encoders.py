@@ -1,5 +1,6 @@
 """The frozen models around the denoiser: pixels and text in, latents and embeddings out."""
 
+from dataclasses import replace
 from typing import Any
 
 import diffusers
@@ -14,8 +15,10 @@ from torch import Tensor
 import codrive.models.codec  # noqa: F401  # diffusers loads a saved component only from a module that is imported already
 from codrive.models.backbones import family_name, family_named
 from codrive.models.backbones.family import Family
-from codrive.models.cameras import Cameras
+from codrive.models.codec import PatchCodec, PixelCodec
+from codrive.models.controls import Controls
 from codrive.models.flow import Conditions, Prompt
+from codrive.models.memory import Memory
 from codrive.models.reprojection import Reprojection, reproject
 from codrive.models.sizes import TIME_STRIDE
 
@@ -91,34 +94,64 @@ class EncodersMixin:
             embed(self.image_encoder, self.feature_extractor, images, self.image_encoder.device)
         ).float()
 
+    @property
+    def encodes_frames_apart(self) -> bool:
+        """Whether a latent frame depends on its own video frames alone."""
+        return isinstance(self.vae, PatchCodec | PixelCodec)
+
+    @property
+    def draws_actors(self) -> bool:
+        return self.depth is not None and self.config["boxes"] and (self.config["actors"] or self.painter is not None)
+
     @torch.no_grad()
-    def reproject(self, first_frames: Pixels, cameras: Cameras) -> Reprojection | None:
+    def remember(self, frames: Pixels, controls: Controls) -> Memory | None:
+        """A memory of one frame of each camera, if the model has a reprojection."""
         if self.depth is None:
             return None
-        images = first_frames[:, :, :, 0].to(self.depth.device)
-        depth = self.depth(images.flatten(0, 1).to(self.depth.dtype), cameras.intrinsics[0].flatten(0, 1))
-        depth = depth.float().unflatten(0, images.shape[:2])
-        return reproject(images, depth, cameras, self.config["boxes"], guided=self.painter is not None)
+        images = frames[:, :, :, 0].flatten(0, 1).to(self.depth.device)
+        with torch.autocast(images.device.type, enabled=False):  # bf16 cannot hold geometry
+            depth = self.depth(images.to(self.depth.dtype), controls.cameras.intrinsics[0].flatten(0, 1))
+            return Memory.of(images, depth.float(), self._with_drawn_actors(controls))
+
+    @torch.no_grad()
+    def reproject(self, first_frames: Pixels, controls: Controls, memory: Memory | None = None) -> Reprojection | None:
+        """From the memory, which by default holds the first frames alone."""
+        memory = memory or self.remember(first_frames, controls.during([0]))
+        if memory is None:
+            return None
+        with torch.autocast(memory.layers.device.type, enabled=False):
+            reprojection = reproject(
+                memory, self._with_drawn_actors(controls), self.config["boxes"], self.config["reprojection_sources"]
+            )
+        reprojection.video[:, :, :, :1] = first_frames
+        reprojection.masks[:, :, 0, 0] = 1
+        return reprojection
+
+    def _with_drawn_actors(self, controls: Controls) -> Controls:
+        return controls if self.draws_actors else replace(controls, actors=None)
 
     def encode_reprojection(self, reprojection: Reprojection) -> SceneLatents:
+        if isinstance(self.vae, PixelCodec):
+            return self.vae.fold(torch.cat([reprojection.video, reprojection.masks, reprojection.guides], dim=2))
         latents = self.encode_video(reprojection.video)
-        masks = F.interpolate(
-            reprojection.masks[:, :, :, :: self.time_stride].flatten(0, 1), latents.shape[3:], mode="area"
-        )
-        return torch.cat([latents, masks.unflatten(0, latents.shape[:2]).to(latents)], dim=2)
+        layers = reprojection.masks
+        if self.config["actors"]:
+            layers = torch.cat([layers, reprojection.actor_layers()], dim=2)
+        pooled = F.interpolate(layers[:, :, :, :: self.time_stride].flatten(0, 1), latents.shape[3:], mode="area")
+        return torch.cat([latents, pooled.unflatten(0, latents.shape[:2]).to(latents)], dim=2)
 
     def conditions(
-        self, first_frames: Pixels, cameras: Cameras | None, prompt: str, reprojection: Reprojection | None = None
+        self, first_frames: Pixels, controls: Controls | None, prompt: Prompt, reprojection: Reprojection | None = None
     ) -> Conditions:
-        """All that the denoiser is told about one scene. `cameras` has a pose for every video frame."""
+        """All that the denoiser is told about one scene."""
         reprojected = None
         images = self.encode_images(first_frames)
-        if cameras and (reprojection := reprojection or self.reproject(first_frames, cameras)):
+        if controls and (reprojection := reprojection or self.reproject(first_frames, controls)):
             reprojected = self.encode_reprojection(reprojection)[None]
         return Conditions(
             first=self.encode_video(first_frames)[None],
-            prompts=[self.encode_text(prompt)],
+            prompts=[prompt],
             images=None if images is None else images[None],
-            cameras=cameras.every(self.time_stride) if cameras is not None else None,
+            cameras=controls.cameras.every(self.time_stride) if controls else None,
             reprojected=reprojected,
         )

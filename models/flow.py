@@ -48,7 +48,7 @@ def _padded(rows: list[Tensor | None], like: Tensor) -> tuple[Tensor | None, Boo
 
 def unpredicted_frames(model: Any, conditions: Conditions) -> int:
     """The first latent frames, for which the model's output means nothing."""
-    return max(conditions.context, conditions.first.shape[4] if model.family.replaces_known else 0)
+    return max(conditions.context, model.context, conditions.first.shape[4] if model.family.replaces_known else 0)
 
 
 def velocity(
@@ -60,6 +60,9 @@ def velocity(
 ) -> Latents:
     vehicles, views = noisy.shape[1:3]
     glyphs, glyph_mask = _padded([prompt.glyphs for prompt in conditions.prompts], noisy)
+    context = max(conditions.context, model.context)
+    clean = min(context, conditions.first.shape[4])
+    noisy = torch.cat([conditions.first[:, :, :, :, :clean].to(noisy), noisy[:, :, :, :, clean:]], dim=4)
     predicted = model(
         *model.family.model_input(widen(noisy), widen(conditions.first), 1000 * time.to(noisy.dtype)),
         *_padded([prompt.text for prompt in conditions.prompts], noisy),
@@ -71,7 +74,7 @@ def velocity(
         vehicles=vehicles,
         views=views,
         frame_indices=conditions.frame_indices,
-        context=conditions.context,
+        context=context,
         cache=cache,
         return_dict=False,
     )[0]
@@ -84,9 +87,16 @@ def flow_times(quantile: Tensor, shift: float) -> Tensor:
     return torch.as_tensor(shift * time / (1 + (shift - 1) * time))
 
 
+def flow_error(
+    model: Any, latents: Latents, noise: Latents, time: Float[Tensor, " batch *time"], conditions: Conditions
+) -> Latents:
+    """Of the velocity, in the frames that the model predicts."""
+    noisy = torch.lerp(latents, noise, time.view(len(time), 1, 1, 1, -1, 1, 1))  # equation 8
+    error = velocity(model, noisy, time, conditions).float() - (noise - latents)  # equation 9
+    return error[:, :, :, :, unpredicted_frames(model, conditions) :]
+
+
 def flow_loss(
     model: Any, latents: Latents, noise: Latents, time: Float[Tensor, " batch *time"], conditions: Conditions
 ) -> Float[Tensor, " batch"]:
-    noisy = torch.lerp(latents, noise, time.view(len(time), 1, 1, 1, -1, 1, 1))  # equation 8
-    error = velocity(model, noisy, time, conditions).float() - (noise - latents)  # equation 9
-    return error[:, :, :, :, unpredicted_frames(model, conditions) :].square().flatten(1).mean(dim=1)
+    return flow_error(model, latents, noise, time, conditions).square().flatten(1).mean(dim=1)

@@ -1,4 +1,4 @@
-"""Finishes the decoded video in pixels, where the codec is too coarse: the street's detail, and the other vehicles."""
+"""Part of stored models of version 1: it finishes their decoded video in pixels. Nothing trains one any more."""
 
 from typing import cast
 
@@ -9,24 +9,16 @@ from diffusers.models.modeling_utils import ModelMixin
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from codrive.models.reprojection import CAR_HALF_SIZE
+from codrive.models.controls import CAR_SIZE
+from codrive.models.head import Residual
+from codrive.models.reprojection import Reprojection
 from codrive.models.scratch import zeroed
 
 # The decoded video, the reprojection after and before the codec, its two masks, and its four guides.
 LAYERS = (3, 3, 3, 1, 1, 3, 3, 3, 1)
-ON_CAR = sum(LAYERS[:4])
 WAVES = (3, 6, 12)  # radians from a vehicle's middle to its end
 STRIDE = 8
-
-
-class _Residual(nn.Module):
-    def __init__(self, channels: int, dilation: int = 1) -> None:
-        super().__init__()
-        self.first = nn.Conv2d(channels, channels, 3, padding=dilation, dilation=dilation)
-        self.second = zeroed(nn.Conv2d(channels, channels, 3, padding=1))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return cast(Tensor, features + self.second(F.relu(self.first(F.relu(features)))))
+PAINTED_PIXELS = 1 << 17  # at once
 
 
 class Painter(ModelMixin, ConfigMixin):
@@ -39,12 +31,22 @@ class Painter(ModelMixin, ConfigMixin):
         self.car = nn.Sequential(
             nn.Linear(9 + 6 * len(WAVES), 2 * c), nn.ReLU(), nn.Linear(2 * c, 2 * c), nn.ReLU(), nn.Linear(2 * c, 8)
         )
-        self.fine = nn.Sequential(nn.Conv2d(21, c, 2, 2), _Residual(c))
-        self.middle = nn.Sequential(nn.Conv2d(c, 2 * c, 2, 2), _Residual(2 * c))
-        self.coarse = nn.Sequential(nn.Conv2d(2 * c, 2 * c, 2, 2), _Residual(2 * c), _Residual(2 * c, dilation=2))
-        self.up = nn.Sequential(_Residual(2 * c), nn.Conv2d(2 * c, 4 * c, 1), nn.PixelShuffle(2))
-        self.last = nn.Sequential(_Residual(c), nn.ReLU())
+        self.fine = nn.Sequential(nn.Conv2d(21, c, 2, 2), Residual(c))
+        self.middle = nn.Sequential(nn.Conv2d(c, 2 * c, 2, 2), Residual(2 * c))
+        self.coarse = nn.Sequential(nn.Conv2d(2 * c, 2 * c, 2, 2), Residual(2 * c), Residual(2 * c, dilation=2))
+        self.up = nn.Sequential(Residual(2 * c), nn.Conv2d(2 * c, 4 * c, 1), nn.PixelShuffle(2))
+        self.last = nn.Sequential(Residual(c), nn.ReLU())
         self.head = zeroed(nn.Conv2d(c, 4 * 6, 3, padding=1))
+
+    def finish(
+        self, decoded: Float[Tensor, "vehicle view 3 time height width"], coded: Tensor, reprojection: Reprojection
+    ) -> Float[Tensor, "vehicle view 3 time height width"]:
+        """`coded` is the reprojection after a round trip through the codec."""
+        guides = reprojection.guides[:, :, : sum(LAYERS[-4:])]
+        layers = torch.cat([decoded, coded, reprojection.video, reprojection.masks, guides], dim=2).movedim(3, 2)
+        at_once = max(PAINTED_PIXELS // layers.shape[-2:].numel(), 1)
+        painted = torch.cat([self(images) for images in layers.flatten(0, 2).split(at_once)])
+        return painted.unflatten(0, layers.shape[:3]).movedim(2, 3)
 
     def forward(self, layers: Float[Tensor, "image layer height width"]) -> Float[Tensor, "image 3 height width"]:
         height, width = layers.shape[-2:]
@@ -67,7 +69,7 @@ class Painter(ModelMixin, ConfigMixin):
     def _draw_cars(self, on_car: Tensor, *guides: Tensor) -> Float[Tensor, "image 8 height width"]:
         """A vehicle's look depends only on where a ray enters its box, on the ray's direction, and on the paint."""
         place, direction, paint = (guide.movedim(1, -1)[on_car] for guide in guides)
-        place = place / place.new_tensor(CAR_HALF_SIZE)
+        place = 2 * place / place.new_tensor(CAR_SIZE)
         angles = torch.cat([wave * place for wave in WAVES], dim=1)
         drawn = place.new_zeros(*on_car.shape, 8)
         drawn[on_car] = self.car(torch.cat([place, direction, paint, angles.sin(), angles.cos()], dim=1))

@@ -16,6 +16,12 @@ def zeroed[Module: nn.Module](module: Module) -> Module:
     return module
 
 
+def position_waves(height: int, width: int, like: Tensor) -> Float[Tensor, "token wave"]:
+    axes = [(torch.arange(size, device=like.device) + 0.5) / size for size in (height, width)]
+    angles = torch.cartesian_prod(*axes)[..., None] * torch.pi * torch.arange(1, WAVES + 1, device=like.device)
+    return torch.cat([angles.sin(), angles.cos()], dim=-1).flatten(1).to(like.dtype)
+
+
 class ScratchAids(nn.Module):
     """Absolute positions, and scaling that leaves the network only the clean latent to predict."""
 
@@ -40,12 +46,8 @@ class ScratchAids(nn.Module):
 
     def add_positions(self, video: Float[Tensor, "rig token width"], height: int, width: int) -> Tensor:
         """Tell each token where in its image it is: motion depends on that, and RoPE is only relative."""
-        axes = [(torch.arange(size, device=video.device) + 0.5) / size for size in (height, width)]
-        angles = torch.cartesian_prod(*axes)[..., None] * torch.pi * torch.arange(1, WAVES + 1, device=video.device)
-        features = torch.cat([angles.sin(), angles.cos()], dim=-1).flatten(1)
-        return cast(
-            Tensor, (video.unflatten(1, (-1, height * width)) + self.position(features.to(video.dtype))).flatten(1, 2)
-        )
+        positions = self.position(position_waves(height, width, video))
+        return cast(Tensor, (video.unflatten(1, (-1, height * width)) + positions).flatten(1, 2))
 
     def velocity(self, output: Tensor, model_input: Tensor, reprojected: Tensor | None, timestep: Tensor) -> Tensor:
         """The exact velocity if each channel is Gaussian around the network's guess, with a learned spread."""

@@ -15,3 +15,8 @@ def video_frames(latents: int) -> int:
 def whole_frames(frames: int) -> int:
     """The most frames, up to this many, that fill their last latent frame."""
     return frames - (frames - 1) % TIME_STRIDE
+
+
+def frames_of(latent_times: list[int]) -> list[int]:
+    """The video frames that some latent frames hold."""
+    return [frame for time in latent_times for frame in range(max(video_frames(time), 0), video_frames(time + 1))]

@@ -17,6 +17,7 @@ from codrive.models.backbones import family_name, family_named
 from codrive.models.backbones.family import DenoiserInputs, TokenGrid, Wide
 from codrive.models.cameras import Cameras, CameraTransforms, camera_transforms
 from codrive.models.neighbours import sharing_ground
+from codrive.models.reprojection import ACTOR_LAYERS, MASKS
 from codrive.models.rotary import Rotary, rotary_embedding
 
 FORMAT_VERSION = 2
@@ -41,7 +42,8 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         reprojection: take the first frames, reprojected into each commanded camera, as a further condition.
         scratch_aids: the model was trained from scratch, with the family's aids for that.
         family: a name in `backbones.FAMILIES`.
-        extra_channels: how many channels, such as masks, follow the latents in the reprojection.
+        actors: the reprojection also describes the road users' boxes.
+        causal: the model goes on from its own frames, one latent frame at a time.
     """
 
     _supports_gradient_checkpointing = True
@@ -62,14 +64,16 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         scratch_aids: bool = False,
         format_version: int = FORMAT_VERSION,
         family: str = "hunyuan",
-        extra_channels: int = 2,
+        actors: bool = False,
+        causal: bool = False,
     ) -> None:
         super().__init__()
         if format_version > FORMAT_VERSION:
             raise ValueError(f"this model has format {format_version}; this CoDrive reads up to {FORMAT_VERSION}")
         self.family = family_named(family)(backbone)
         self.has_cameras = geometry != "none"
-        self.reprojected_channels = self.family.channels + extra_channels
+        self.context = max(int(causal), self.family.context)  # latent frames that it was trained to take as clean
+        self.reprojected_channels = self.family.channels + MASKS + (ACTOR_LAYERS if actors else 0)
         if self.has_cameras and self.family.head_width % 4:
             raise ValueError("the camera branch needs heads whose width is a multiple of 4")
         self.family.add_modules(self)

@@ -8,6 +8,7 @@ from codrive.models.backbones.family import Family
 FAMILIES = {
     "hunyuan": "codrive.models.backbones.hunyuan:Hunyuan",
     "wan": "codrive.models.backbones.wan:Wan",
+    "pixel": "codrive.models.backbones.pixel:Pixel",
 }
 
 

@@ -85,6 +85,7 @@ class Family(ABC):
     seldom_used: ClassVar[tuple[str, ...]] = ()  # modules that some samples do not reach, and that stay frozen
     extra_arguments: ClassVar[tuple[str, ...]] = ()  # what `DenoiserInputs.extras` may hold
     replaces_known: ClassVar[bool] = False  # whether known frames stand in for noisy ones, and so are not predicted
+    context: ClassVar[int] = 0  # latent frames that are a clean context even in a model that is not causal
     stock_classes: ClassVar[tuple[type, ...]] = ()  # diffusers' denoiser, VAE and pipeline
 
     heads: int
@@ -116,8 +117,12 @@ class Family(ABC):
     def model_input(self, noisy: Wide, known: Wide, timestep: Tensor) -> tuple[Wide, Tensor]:
         """The denoiser's input and timestep, given the clean latents of the first frames.
 
-        By default: the noisy latent, the known frames followed by zeros, and a mask that marks them.
+        Unless they replace noisy ones: the noisy latent, the known frames followed by zeros, and a mask of those.
         """
+        if self.replaces_known:
+            count = known.shape[2]
+            later = timestep.reshape(len(timestep), -1).expand(-1, noisy.shape[2])[:, count:]
+            return torch.cat([known.to(noisy), noisy[:, :, count:]], dim=2), nn.functional.pad(later, (count, 0))
         marked = torch.cat([known, torch.ones_like(known[:, :1])], dim=1).to(noisy)
         unknown = noisy.shape[2] - known.shape[2]
         return torch.cat([noisy, nn.functional.pad(marked, (0, 0, 0, 0, 0, unknown))], dim=1), timestep

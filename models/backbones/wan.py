@@ -88,11 +88,6 @@ class Wan(Family):
             embedder = nn.Conv3d(model.reprojected_channels, self.width, self.patch, self.patch)
             model.reprojection_embedder = zeroed(embedder)
 
-    def model_input(self, noisy: Wide, known: Wide, timestep: Tensor) -> tuple[Wide, Tensor]:
-        count = known.shape[2]
-        each_frame = timestep.reshape(len(timestep), -1).expand(-1, noisy.shape[2])
-        return torch.cat([known.to(noisy), noisy[:, :, count:]], dim=2), F.pad(each_frame[:, count:], (count, 0))
-
     def embed_video(self, model: Any, inputs: DenoiserInputs) -> Tokens:
         features = model.patch_embedding(inputs.latents)
         if inputs.reprojected is not None:

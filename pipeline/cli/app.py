@@ -31,13 +31,22 @@ def _params(command: str, overrides: list[str] | None) -> "Params":
 @app.command()
 def init(
     folder: Path,
-    preset: Annotated[str, typer.Option(help="smoke, quick, study, lora, node or paper.")] = "quick",
+    preset: Annotated[
+        str | None, typer.Option(help="smoke, quick (the default), study, wan, lora, node or paper.")
+    ] = None,
+    model: Annotated[Path | None, typer.Option("--from", help="A trained model to go on from.")] = None,
     overrides: Overrides = None,
 ) -> None:
     """Make a workspace in which `dvc repro` runs the pipeline."""
     from codrive.pipeline.cli.init import init_workspace
 
-    init_workspace(folder, preset, overrides or [])
+    if model:
+        from codrive.pipeline.model_io.trained import settings_of
+
+        suited, settings = settings_of(model)
+        init_workspace(folder, preset or suited, [*settings, *(overrides or [])])
+    else:
+        init_workspace(folder, preset or "quick", overrides or [])
     print(f"Ready. Run `dvc repro` in {folder}")
 
 

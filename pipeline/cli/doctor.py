@@ -126,7 +126,7 @@ def checks(params: Params) -> Iterator[tuple[str, Callable[[], str]]]:
     )
     models = [
         params.model.pretrained or params.encoders.text_model,
-        params.has_painter and params.painter.perceptual,
+        params.works_in_pixels and params.train.recipe.perceptual,
         *(settings.model for settings in (*evaluators, *params.baselines.values()) if settings),
     ]
     for model in dict.fromkeys(filter(None, [*models, captions_here and params.caption.model])):

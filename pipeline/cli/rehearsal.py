@@ -16,6 +16,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from codrive.models import Cameras, CoDrivePipeline
+from codrive.models.controls import Controls
 from codrive.models.encoders import to_pixels
 from codrive.pipeline.clips.format import FORWARD_LEFT_UP_FROM_CAMERA, VIEWS, Calibration, Clip, Meta, vehicle_names
 from codrive.pipeline.clips.projection import pinhole
@@ -85,7 +86,9 @@ def _parity(source: Path, encoders: Path, device: str) -> float:
     for pipeline in (stock, ours):
         pipeline.set_progress_bar_config(disable=True)
     cameras = Cameras.from_pixels(np.tile(np.eye(4), (5, 1, 1, 1, 1)), np.eye(3)[None, None], 1, 1)
-    conditions = ours.conditions(to_pixels(image[None, None, None], device), cameras, prompt)
+    conditions = ours.conditions(
+        to_pixels(image[None, None, None], device), Controls(cameras), ours.encode_text(prompt)
+    )
     mine = ours.sample(conditions, 2, steps=2, generator=torch.Generator().manual_seed(0))[:, 0, 0]
     noise = torch.randn(mine.shape, generator=torch.Generator().manual_seed(0))
     theirs = stock(

@@ -77,9 +77,11 @@ def _renewed(old: dict[str, Any], current: dict[str, Any]) -> dict[str, Any]:
 def _spell_out_declared_keys(stages: dict[str, Any]) -> None:
     """DVC refuses a declared key that params.yaml lacks, so such a key is written there with its default."""
     values = read_yaml(PARAMS, keep_comments=True)
+    changed = values.pop("painter", None) is not None
+    if changed:
+        print(f"Took `painter` out of {PARAMS}. The changelog says how to train the generator that replaces it.")
     params = validated(values, PARAMS)
     declared = {key for stage in stages.values() for key in definition(stage).get("params", []) if "$" not in key}
-    changed = False
     for key in sorted(declared):
         written: Any = values
         resolved: Any = params

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Float64, Shaped
 
 type ActorKind = Literal["car", "van", "truck", "cyclist", "pedestrian"]
 ACTOR_KINDS: tuple[ActorKind, ...] = get_args(ActorKind.__value__)
+PEOPLE: tuple[ActorKind, ...] = ("cyclist", "pedestrian")  # the other kinds are vehicles
 # In lengths forward, widths left and heights up from the middle of a box's floor.
 UNIT_CORNERS = np.array(list(product((-0.5, 0.5), (-0.5, 0.5), (0.0, 1.0))))
 

@@ -87,9 +87,7 @@ class Perceiver:
             )
             depth = metres(F.interpolate(maps[:, :1], (height, width), mode="bilinear"))[:, 0]
             scale = [width / size[1], height / size[0]] * 2 + [1, 1]
-            return depth.cpu().numpy(), [
-                F.pad(found, (0, 1), value=1).cpu().numpy() * scale for found in detections(maps)
-            ]
+            return depth.cpu().numpy(), [found.cpu().numpy() * scale for found in detections(maps)]
 
         return perceive
 

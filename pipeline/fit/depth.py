@@ -1,84 +1,99 @@
-"""Fitting a small network on the simulator's exact depth, and on its boxes if it is to find vehicles too."""
+"""Fitting a small network on the simulator's exact depth."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from codrive.models.depth import FARTHEST, DepthNet, metres
-from codrive.models.detector import MAPS, detection_loss
+from codrive.models.depth import FARTHEST, DepthNet
 from codrive.models.encoders import to_pixels
-from codrive.pipeline.clips.format import Clip
+from codrive.pipeline.clips.actors import PEOPLE
+from codrive.pipeline.clips.format import Clip, Truth
+from codrive.pipeline.clips.shards import read_clip, read_manifest
+from codrive.pipeline.core import layout
 from codrive.pipeline.core.progress import Progress
+from codrive.pipeline.core.seeds import random_stream
 from codrive.pipeline.model_io.latents import clip_cameras
+from codrive.pipeline.params.root import SIMULATED
 
 BATCH = 8
 LEARNING_RATE = 1e-2
 HEIGHT = 48  # at most; the network's field of view is sized for it
+MOST_BOXES = 8  # of an image, the largest first
 
 
 @dataclass(frozen=True)
 class Examples:
     images: Float[Tensor, "image 3 height width"]
     depth: Float[Tensor, "image height width"]
-    boxes: Float[Tensor, "image actor xyxy"]
     intrinsics: Float[Tensor, "image 3 3"]
+    boxes: Float[Tensor, "image actor xyxy"]  # NaN where an image has fewer
+    are_vehicles: Bool[Tensor, "image actor"]
+
+    def drawn(self, count: int) -> Self:
+        """A random batch, which is mirrored half of the time."""
+        chosen = torch.randint(len(self.images), (count,))
+        images, depth, intrinsics, boxes, are_vehicles = (values[chosen] for values in vars(self).values())
+        if torch.rand(()) < 0.5:
+            images = images.flip(-1)
+            depth = depth.flip(-1)
+            intrinsics[:, 0, 2] = 1 - intrinsics[:, 0, 2]
+            boxes[..., [0, 2]] = images.shape[-1] - boxes[..., [2, 0]]
+        return type(self)(images, depth, intrinsics, boxes, are_vehicles)
+
+
+def simulated_training_clips(count: int) -> list[Clip]:
+    folders = [layout.SIMULATED_CLIPS / source for source in SIMULATED]
+    rows = [(folder, row) for folder in folders for row in read_manifest(folder).to_pylist()]
+    return [read_clip(*rows[index]) for index in random_stream("fit").permutation(len(rows))[:count]]
 
 
 def examples_of(clips: Sequence[Clip]) -> Examples:
-    images = []
-    depths = []
-    boxes = []
-    intrinsics = []
-    for clip in clips:
-        if (truth := clip.truth) is None:
-            continue
-        scale = min(1, HEIGHT / clip.meta.height)
-        size = round(scale * clip.meta.height), 2 * round(scale * clip.meta.width / 2)
-        images.append(
-            F.interpolate(to_pixels(clip.frames()[:, :, truth.frames]).movedim(3, 2).flatten(0, 2), size, mode="area")
-        )
-        depths.append(
-            F.interpolate(torch.from_numpy(truth.depth).flatten(0, 2)[:, None], size, mode="nearest-exact")[:, 0]
-        )
-        found = (
-            torch.full((len(images[-1]), 1, 4), torch.nan)
-            if truth.boxes is None
-            else torch.from_numpy(truth.boxes).flatten(0, 2)
-        )
-        boxes += list(scale * found)
-        intrinsics.append(clip_cameras(clip).intrinsics.flatten(0, 2).repeat_interleave(len(truth.frames), dim=0))
-    padded = pad_sequence(boxes, batch_first=True, padding_value=torch.nan)
-    return Examples(torch.cat(images), torch.cat(depths).clamp(max=FARTHEST), padded, torch.cat(intrinsics))
+    parts = [vars(_examples_in(clip, clip.truth)).values() for clip in clips if clip.truth]
+    return Examples(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def fit_network(examples: Examples, channels: int, steps: int, detects: bool, device: str) -> DepthNet:
-    torch.manual_seed(int(detects))
-    height, width = examples.images.shape[-2:]
-    network: DepthNet = DepthNet(height, width, channels, MAPS if detects else 1).to(device)
+def _examples_in(clip: Clip, truth: Truth) -> Examples:
+    scale = min(1, HEIGHT / clip.meta.height)
+    size = round(scale * clip.meta.height), 2 * round(scale * clip.meta.width / 2)
+    images = to_pixels(clip.frames()[:, :, truth.frames]).movedim(3, 2).flatten(0, 2)
+    depth = torch.from_numpy(truth.depth).flatten(0, 2)[:, None].clamp(max=FARTHEST)
+    boxes, are_vehicles = _largest_boxes(clip, truth, len(images))
+    return Examples(
+        F.interpolate(images, size, mode="area"),
+        F.interpolate(depth, size, mode="nearest-exact")[:, 0],
+        clip_cameras(clip).intrinsics.flatten(0, 2).repeat_interleave(len(truth.frames), dim=0),
+        scale * boxes,
+        are_vehicles,
+    )
+
+
+def _largest_boxes(clip: Clip, truth: Truth, images: int) -> tuple[Tensor, Tensor]:
+    boxes = torch.full((images, MOST_BOXES, 4), torch.nan)
+    if truth.boxes is not None:
+        boxes = torch.cat([torch.from_numpy(truth.boxes).flatten(0, 2).float(), boxes], dim=1)
+    are_vehicles = torch.ones(boxes.shape[1], dtype=torch.bool)
+    for index, kind in enumerate(clip.actors.kinds if clip.actors else [], start=len(clip.meta.vehicles)):
+        are_vehicles[min(index, len(are_vehicles) - 1)] = kind not in PEOPLE
+    areas = (boxes[..., 2:] - boxes[..., :2]).prod(dim=-1).nan_to_num(0)
+    largest = areas.argsort(dim=1, descending=True, stable=True)[:, :MOST_BOXES]
+    return boxes.take_along_dim(largest[..., None], dim=1), are_vehicles[largest]
+
+
+def optimise(network: DepthNet, losses: Callable[[], tuple[Tensor, Tensor]], steps: int, title: str) -> DepthNet:
+    """`losses` gives a new batch's loss, and its relative error of depth."""
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
-    with Progress("Fitting depth and vehicles" if detects else "Fitting depth", steps) as progress:
+    with Progress(title, steps) as progress:
         for step in range(steps):
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(10 * (step + 1) / steps, 1.1 * (1 - step / steps))
-            chosen = torch.randint(len(examples.images), (BATCH,))
-            images, depth, boxes, intrinsics = (values[chosen].to(device) for values in vars(examples).values())
-            if step % 2:  # the principal point is central, so the rays stay right in a mirror
-                images = images.flip(-1)
-                depth = depth.flip(-1)
-                boxes[..., [0, 2]] = width - boxes[..., [2, 0]]
-            maps = network.features(images, intrinsics)
-            error = (metres(maps[:, 0]) / depth).log().abs()
-            loss = error.mean()
-            if detects:
-                finding, on_vehicles = detection_loss(maps, boxes)
-                loss = loss + 0.1 * finding + 0.1 * (error * on_vehicles).sum() / BATCH
+            loss, depth_error = losses()
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()
-            progress.advance(f"depth error {error.mean().item():.0%}")
+            progress.advance(f"depth error {depth_error.item():.0%}")
     network.eval().cpu()
     return network

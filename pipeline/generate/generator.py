@@ -3,19 +3,22 @@
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
 import torch
 
 from codrive.models.cameras import Cameras, invert_rigid
-from codrive.models.encoders import Pixels, to_frames, to_pixels
-from codrive.models.flow import Conditions, flow_loss, flow_times
+from codrive.models.encoders import Frames, to_frames, to_pixels
+from codrive.models.flow import flow_loss, flow_times
+from codrive.models.sizes import latent_frames, video_frames
 from codrive.models.transformer import CoDriveTransformer
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.shards import Row, read_clip, write_shard
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.seeds import seed_of
-from codrive.pipeline.model_io.latents import clip_cameras
+from codrive.pipeline.model_io.latents import clip_cameras, clip_controls
 from codrive.pipeline.model_io.loading import load_pipeline, loading
+from codrive.pipeline.model_io.pairing import require_pair
 from codrive.pipeline.params.training import Generate
 
 
@@ -32,6 +35,7 @@ class Generator:
     ) -> None:
         self.pipeline = load_pipeline(model, device)
         if denoiser:
+            require_pair(denoiser, model)
             with loading(str(denoiser)):
                 checkpoint = CoDriveTransformer.from_pretrained(
                     denoiser, dtype=self.pipeline.vae.dtype, use_safetensors=True
@@ -45,48 +49,70 @@ class Generator:
 
     @torch.no_grad()
     def __call__(self, job: GenerationJob, folder: Path) -> None:
-        pipeline = self.pipeline
         clip = read_clip(self.clips, job.row)
         frames = clip.frames()
-        cameras = clip_cameras(clip)
-        prompt = clip.meta.description or ""
+        generator = torch.Generator().manual_seed(seed_of(self.settings.seed, clip.id))
         try:
-            pipeline.check_inputs(frames[:, :, 0], cameras)
+            videos = (
+                self._posed(clip, frames, generator) if clip.calibration else self._unposed(clip, frames, generator)
+            )
         except ValueError as error:
             raise UserError(f"{clip.id}: {error}") from error
-
-        pixels = to_pixels(frames, pipeline.device)
-        first_frames = pixels[:, :, :, :1]
-        generator = torch.Generator().manual_seed(seed_of(self.settings.seed, clip.id))
-        draft = pipeline.draft(first_frames, cameras, prompt, generator=generator)
-        videos = {"codrive": pipeline.video_of(draft)}
-        if draft.reprojection:
-            videos["reprojection"] = to_frames(draft.reprojection.video)
         for method, video in videos.items():
             (folder / method).mkdir()
-            generated = Clip.from_frames(clip.id, clip.meta, video, self.crf, clip.calibration)
+            generated = Clip.from_frames(
+                clip.id, clip.meta, video, self.crf, clip.calibration, actors=clip.actors, vehicles=clip.vehicles
+            )
             write_shard(folder / method, clip.id, [generated])
-
         if job.other:
-            conditions = {"true": draft.conditions}
-            for name, wrong in _wrong_cameras(cameras, clip_cameras(read_clip(self.clips, job.other))).items():
-                conditions[name] = pipeline.conditions(first_frames, wrong, prompt)
-            (folder / "losses.json").write_text(json.dumps(self._losses(pixels, conditions, job)))
+            (folder / "losses.json").write_text(json.dumps(self._losses(clip, frames, job)))
 
-    def _losses(self, pixels: Pixels, choices: dict[str, Conditions], job: GenerationJob) -> dict[str, float]:
-        """The training loss on the recording, with the same noise for each choice of cameras."""
-        model = self.pipeline.transformer
-        latents = self.pipeline.encode_video(pixels)[None]
+    def _posed(self, clip: Clip, frames: Frames, generator: torch.Generator) -> dict[str, Frames]:
+        pipeline = self.pipeline
+        controls = clip_controls(clip)
+        video = pipeline(
+            frames[:, :, 0],
+            controls.cameras,
+            clip.meta.description or "",
+            generator=generator,
+            actors=controls.actors if pipeline.config["actors"] and pipeline.draws_actors else None,
+            vehicle_from_camera=controls.vehicle_from_camera,
+        )
+        reprojection = pipeline.reproject(to_pixels(frames[:, :, :1], pipeline.device), controls)
+        return {"codrive": video} | ({"reprojection": to_frames(reprojection.video)} if reprojection else {})
+
+    def _unposed(self, clip: Clip, frames: Frames, generator: torch.Generator) -> dict[str, Frames]:
+        """Without poses the model drives as it likes."""
+        pipeline = self.pipeline
+        prompt = pipeline.encode_text(clip.meta.description or "")
+        conditions = pipeline.conditions(to_pixels(frames[:, :, :1], pipeline.device), None, prompt)
+        latents = pipeline.sample(conditions, latent_frames(clip.meta.frames), generator=generator)
+        return {"codrive": pipeline.decode_video(latents[0])[:, :, : clip.meta.frames]}
+
+    def _losses(self, clip: Clip, frames: Frames, job: GenerationJob) -> dict[str, float]:
+        """The flow loss on the recording, with the same noise for each choice of cameras."""
+        assert job.other is not None
+        pipeline = self.pipeline
+        model = pipeline.transformer
+        length = video_frames(2) if model.config["causal"] else clip.meta.frames  # what it was trained on
+        pixels = to_pixels(frames[:, :, :length], pipeline.device)
+        latents = pipeline.encode_video(pixels)[None]
+        prompt = pipeline.encode_text(clip.meta.description or "")
         count = self.settings.loss_times
-        generator = torch.Generator().manual_seed(seed_of(self.settings.seed, job.row["id"], "loss"))
+        generator = torch.Generator().manual_seed(seed_of(self.settings.seed, clip.id, "loss"))
         noises = torch.randn(count, *latents.shape, generator=generator).to(latents)
         times = flow_times((torch.arange(count)[:, None] + job.stratum) / count, self.shift).to(latents)
-        draws = list(zip(noises, times, strict=True))
-        with torch.autocast(latents.device.type, torch.bfloat16, enabled=model.dtype == torch.bfloat16):
-            return {
-                name: sum(flow_loss(model, latents, noise, time, conditions).item() for noise, time in draws) / count
-                for name, conditions in choices.items()
-            }
+
+        controls = clip_controls(clip)
+        wrong = _wrong_cameras(controls.cameras, clip_cameras(read_clip(self.clips, job.other)))
+        losses = {}
+        for name, cameras in ({"true": controls.cameras} | wrong).items():
+            told = replace(controls, cameras=cameras).during(slice(length))
+            conditions = pipeline.conditions(pixels[:, :, :, :1], told, prompt)
+            with torch.autocast(latents.device.type, torch.bfloat16, enabled=model.dtype == torch.bfloat16):
+                draws = zip(noises, times, strict=True)
+                losses[name] = fmean(flow_loss(model, latents, *draw, conditions).item() for draw in draws)
+        return losses
 
 
 def _wrong_cameras(own: Cameras, other: Cameras) -> dict[str, Cameras]:

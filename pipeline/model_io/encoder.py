@@ -24,9 +24,10 @@ class Encoder:
         )
 
     def encode(self, row: Row, clip: Clip) -> dict[str, Any]:
-        whole = (range(row["vehicles"]), range(row["views"]), row["frames"])
+        whole = (range(row["vehicles"]), range(row["views"]), range(row["frames"]))
+        prompt = self.pipeline.encode_text(row["description"])
         sample = {"__key__": row["id"]}
         for size in [(size.height, size.width) for size in self.sizes] or [(row["height"], row["width"])]:
             excerpt = Excerpt.of(clip, row["description"], *whole, *size)
-            sample[member_of(*size)] = EncodedClip.encode(excerpt, self.pipeline).to_bytes()
+            sample[member_of(*size)] = EncodedClip.encode(excerpt, self.pipeline, prompt).to_bytes()
         return sample

@@ -1,4 +1,4 @@
-"""Lays the encoders, a denoiser and a painter out as one pipeline folder, without loading them."""
+"""Lays the encoders and a denoiser out as one pipeline folder, without loading them."""
 
 import json
 from collections.abc import Callable
@@ -8,9 +8,7 @@ from codrive.pipeline.core import layout
 from codrive.pipeline.params.root import Params
 
 
-def export_model(
-    denoiser: Path, params: Params, out: Path, copy_tree: Callable[[Path, Path], object], painter: Path | None = None
-) -> None:
+def export_model(denoiser: Path, params: Params, out: Path, copy_tree: Callable[[Path, Path], object]) -> None:
     for component in layout.ENCODERS.iterdir():
         if component.is_dir() and component.name not in ("scheduler", layout.BACKBONE.name):
             copy_tree(component, out / component.name)
@@ -21,16 +19,12 @@ def export_model(
     else:
         copy_tree(denoiser, out / "transformer")
     sampler = params.sampler
-    clips = params.clips
     defaults = sampler.model_dump(exclude={"shift"})
-    size = {"frames": clips.frames, "height": clips.height, "width": clips.width}
-    parts = {"transformer": ["codrive.models.transformer", "CoDriveTransformer"]}
-    if painter:
-        copy_tree(painter, out / "painter")
-        parts["painter"] = ["codrive.models.painter", "Painter"]
+    size = params.clips.model_dump(include={"frames", "height", "width"})
+    transformer = ["codrive.models.transformer", "CoDriveTransformer"]
     index = "model_index.json"
     scheduler = "scheduler/scheduler_config.json"
-    _copy_changed(layout.ENCODERS / index, out / index, **parts, **defaults, **size)
+    _copy_changed(layout.ENCODERS / index, out / index, transformer=transformer, **defaults, **size)
     _copy_changed(layout.ENCODERS / scheduler, out / scheduler, shift=sampler.shift)
 
 

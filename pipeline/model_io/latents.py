@@ -1,18 +1,23 @@
 """A clip as the trainer reads it: latents, embeddings and cameras, in a safetensors member of a shard for each size."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import av
 import numpy as np
+import torch
 from jaxtyping import Float, Float64
 from safetensors.torch import load, save
 from torch import Tensor
 
 from codrive.models.cameras import Cameras
+from codrive.models.controls import Boxes, Controls
 from codrive.models.encoders import Frames, to_pixels
+from codrive.models.flow import Conditions, Prompt
 from codrive.models.pipeline import CoDrivePipeline
+from codrive.models.sizes import frames_of, video_frames
+from codrive.pipeline.clips.actors import ACTOR_KINDS, Actors
 from codrive.pipeline.clips.cropping import Crop
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.video import decode_video
@@ -29,12 +34,27 @@ def clip_cameras(clip: Clip) -> Cameras:
     )
 
 
+def actor_boxes(actors: Actors) -> Boxes:
+    return Boxes(
+        torch.tensor(actors.poses, dtype=torch.float64),
+        torch.tensor(actors.sizes, dtype=torch.float32),
+        torch.tensor([ACTOR_KINDS.index(kind) for kind in actors.kinds], dtype=torch.long),
+        torch.tensor(actors.colours, dtype=torch.float32),
+        torch.tensor(actors.present, dtype=torch.bool),
+    )
+
+
+def clip_controls(clip: Clip) -> Controls:
+    mounts = torch.tensor(clip.vehicles.vehicle_from_camera) if clip.vehicles else None
+    return Controls(clip_cameras(clip), actor_boxes(clip.actors) if clip.actors else None, mounts)
+
+
 @dataclass(frozen=True)
 class Excerpt:
     """Some of a clip's cameras and frames, at a size of choice."""
 
     frames: Frames
-    cameras: Cameras | None
+    controls: Controls | None
     description: str
 
     @classmethod
@@ -44,7 +64,7 @@ class Excerpt:
         description: str,
         vehicles: Sequence[int],
         views: Sequence[int],
-        frames: int,
+        frames: range,
         height: int,
         width: int,
     ) -> Self:
@@ -52,7 +72,7 @@ class Excerpt:
         videos = []
         lenses = []
         for vehicle, view in ((vehicle, view) for vehicle in vehicles for view in views):
-            video = decode_video(clip.videos[f"{meta.vehicles[vehicle]}_{meta.views[view]}"], range(frames))
+            video = decode_video(clip.videos[f"{meta.vehicles[vehicle]}_{meta.views[view]}"], frames)
             lens = clip.calibration.intrinsics[vehicle, view] if clip.calibration else None
             if (height, width) != (meta.height, meta.width):
                 pictures = [av.VideoFrame.from_ndarray(frame, format="rgb24") for frame in video]
@@ -62,11 +82,16 @@ class Excerpt:
             videos.append(video)
             lenses.append(lens)
         rig = (len(vehicles), len(views))
-        cameras = None
+        controls = None
         if clip.calibration:
-            poses = clip.calibration.world_from_camera[:frames, list(vehicles)][:, :, list(views)]
+            controls = clip_controls(clip).during(list(frames)).of_cameras(list(vehicles), list(views))
+            poses = controls.cameras.world_from_camera[0]
             cameras = Cameras.from_pixels(poses, np.array(lenses).reshape(*rig, 3, 3), height, width)
-        return cls(np.reshape(videos, (*rig, frames, height, width, 3)), cameras, description)
+            controls = replace(controls, cameras=cameras)
+        return cls(np.reshape(videos, (*rig, len(frames), height, width, 3)), controls, description)
+
+    def during(self, times: list[int]) -> Self:
+        return type(self)(self.frames[:, :, times], self.controls and self.controls.during(times), self.description)
 
 
 @dataclass(frozen=True)
@@ -80,14 +105,22 @@ class EncodedClip:
     reprojected: Float[Tensor, "vehicle view channel_and_masks time height width"] | None = None
 
     @classmethod
-    def encode(cls, excerpt: Excerpt, pipeline: CoDrivePipeline) -> Self:
+    def encode(cls, excerpt: Excerpt, pipeline: CoDrivePipeline, prompt: Prompt, only: list[int] | None = None) -> Self:
+        """All latent frames, or `only` some, in rising order from 0."""
+        if only and pipeline.encodes_frames_apart:
+            return cls.encode(excerpt.during(frames_of(only)), pipeline, prompt)
+        if only:
+            return cls.encode(excerpt.during(list(range(video_frames(only[-1] + 1)))), pipeline, prompt).during(only)
         pixels = to_pixels(excerpt.frames, pipeline.vae.device)
-        conditions = pipeline.conditions(pixels[:, :, :, :1], excerpt.cameras, excerpt.description)
+        return cls.of(pipeline.encode_video(pixels), pipeline.conditions(pixels[:, :, :, :1], excerpt.controls, prompt))
+
+    @classmethod
+    def of(cls, latents: Tensor, conditions: Conditions) -> Self:
         (prompt,) = conditions.prompts
         cameras = conditions.cameras
         # A language model's features can exceed the range of fp16.
         return cls(
-            latents=pipeline.encode_video(pixels).half(),
+            latents=latents.half(),
             text=prompt.text.bfloat16(),
             glyphs=None if prompt.glyphs is None else prompt.glyphs.bfloat16(),
             images=None if conditions.images is None else conditions.images[0].bfloat16(),
@@ -96,16 +129,25 @@ class EncodedClip:
             reprojected=None if conditions.reprojected is None else conditions.reprojected[0].half(),
         )
 
-    def part(self, vehicles: list[int], views: slice, frames: int) -> Self:
+    def of_cameras(self, vehicles: list[int], views: list[int]) -> Self:
+        return replace(
+            self,
+            latents=self.latents[vehicles][:, views],
+            images=None if self.images is None else self.images[vehicles],
+            world_from_camera=None
+            if self.world_from_camera is None
+            else self.world_from_camera[:, vehicles][:, :, views],
+            intrinsics=None if self.intrinsics is None else self.intrinsics[vehicles][:, views],
+            reprojected=None if self.reprojected is None else self.reprojected[vehicles][:, views],
+        )
+
+    def during(self, latent_times: list[int]) -> Self:
         """The codecs are causal, so a clip's first latent frames are those of a shorter clip."""
-        return type(self)(
-            self.latents[vehicles, views, :, :frames],
-            self.text,
-            self.glyphs,
-            None if self.images is None else self.images[vehicles],
-            None if self.world_from_camera is None else self.world_from_camera[:frames, vehicles, views],
-            None if self.intrinsics is None else self.intrinsics[vehicles, views],
-            None if self.reprojected is None else self.reprojected[vehicles, views, :, :frames],
+        return replace(
+            self,
+            latents=self.latents[:, :, :, latent_times],
+            world_from_camera=None if self.world_from_camera is None else self.world_from_camera[latent_times],
+            reprojected=None if self.reprojected is None else self.reprojected[:, :, :, latent_times],
         )
 
     def to_bytes(self) -> bytes:

@@ -79,6 +79,7 @@ class Cache(Group):
 
 
 class Encoders(Group):
+    codec: Literal["linear", "pixels"] = "linear"
     codec_patch: Count
     codec_channels: Count
     fit_clips: Count

@@ -8,10 +8,11 @@ from codrive.pipeline.params.base import Count, Group, Location, Natural, Positi
 from codrive.pipeline.params.data import KINDS, Cache, Caption, ClipSize, Encoders, Size, Source, Vllm
 from codrive.pipeline.params.evaluation import Baseline, Cases, Evaluate, Perception
 from codrive.pipeline.params.simulation import Carla, Simulate
-from codrive.pipeline.params.training import Generate, Model, Painting, Sampler, Train, Training
+from codrive.pipeline.params.training import Generate, Model, Sampler, Train, Training
 
 SIMULATED = ("pairs", "stand_in")
 BACKBONE_PATCH = 16  # pixels to a latent's side in HunyuanVideo-1.5
+PIXEL_PATCH = 8  # pixels to a token's side in the small generator
 REAL = "real"  # in a task, every entry of `sources`
 SourceName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
 
@@ -48,7 +49,6 @@ class Params(Group):
     model: Model
     train: Train
     sampler: Sampler
-    painter: Painting
     generate: Generate
     cases: Cases
     baselines: Annotated[dict[SourceName, Baseline], BeforeValidator(lambda baselines: baselines or {})]
@@ -73,9 +73,16 @@ class Params(Group):
                     )
         return self
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_painter(cls, values: Any) -> Any:
+        if isinstance(values, dict) and "painter" in values:
+            raise ValueError("`painter` has become the small generator's head. Run `codrive upgrade` to take it out")
+        return values
+
     @property
-    def has_painter(self) -> bool:
-        return self.model.reprojection and self.painter.steps > 0
+    def works_in_pixels(self) -> bool:
+        return self.encoders.codec == "pixels" and not self.model.pretrained
 
     def check_trainable(self) -> None:
         """Rules that only bind the whole pipeline; `codrive ingest` may cut clips of any size."""
@@ -91,6 +98,8 @@ class Params(Group):
             raise ValueError(f"a training stage has a shape that is longer than clips.frames ({self.clips.frames})")
         if self.model.reach and self.model.geometry == "none":
             raise ValueError("model.reach needs the cameras, and model.geometry is none")
+        if self.works_in_pixels and patch != PIXEL_PATCH:
+            raise ValueError(f"with encoders.codec: pixels, encoders.codec_patch must be {PIXEL_PATCH}")
         if self.train.recipe.lora_rank and not self.model.pretrained:
             raise ValueError("train.recipe.lora_rank needs model.pretrained")
         if self.clips.frames < 5:

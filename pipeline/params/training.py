@@ -23,10 +23,12 @@ class Backbone(Group):
     heads: Count
     head_width: Annotated[int, Field(ge=16, multiple_of=16)]
     mlp_ratio: Positive
+    head_channels: Count = 24
 
 
 class Model(Group):
     pretrained: Annotated[str | None, NAME_OR_PATH]
+    start: LocalPath | None = None
     backbone: Backbone
     attention: Literal["interleaved", "local", "global"]
     global_every: Count
@@ -37,6 +39,8 @@ class Model(Group):
     reach: Positive | None
     reprojection: bool
     boxes: bool
+    actors: bool = False
+    reprojection_sources: Count = 6
 
 
 class Task(Group):
@@ -65,6 +69,7 @@ class TrainingStage(Phase):
     tasks: Annotated[tuple[Task, ...], Field(min_length=1)]
     then: Phase | None = None
     start: LocalPath | None = None  # in place of the stage before
+    excerpt: Natural = 0
 
     @property
     def phases(self) -> list[Phase]:
@@ -75,6 +80,17 @@ class TrainingStage(Phase):
     @property
     def total_steps(self) -> int:
         return sum(phase.steps for phase in self.phases)
+
+
+class CausalStage(TrainingStage):
+    cameras: Literal[True] = True
+    excerpt: Literal[0] = 0
+    own_steps: Natural = 3
+
+
+NO_CAUSAL_STAGE = CausalStage(
+    steps=0, batch=1, learning_rate=1e-5, final_learning_rate=0, tasks=(Task(sources=("pairs",)),)
+)
 
 
 class Recipe(Group):
@@ -91,6 +107,11 @@ class Recipe(Group):
     ema: Annotated[float, Field(ge=0, lt=1)]
     validate_every: Natural
     validation_clips: Natural
+    loss: Literal["velocity", "clean"] = "velocity"
+    box_weight: NonNegative = 0.0
+    perceptual: Annotated[str | None, NAME_OR_PATH] = None
+    random_start: bool = False
+    actor_dropout: Annotated[float, Field(ge=0, le=0.25)] = 0.0
 
 
 class Training(Group):
@@ -113,6 +134,7 @@ class Train(Group):
     stage3: TrainingStage
     stage4: TrainingStage
     stage5: TrainingStage
+    stage6: CausalStage = NO_CAUSAL_STAGE
 
     @property
     def stages(self) -> dict[str, TrainingStage]:
@@ -125,13 +147,6 @@ class Sampler(Group):
     guidance: NonNegative
     guide_every: Count
     shift: Positive
-
-
-class Painting(Group):
-    steps: Natural
-    channels: Count
-    clips: Count
-    perceptual: Annotated[str | None, NAME_OR_PATH]
 
 
 class Generate(Group):

@@ -42,10 +42,20 @@ caption:
   max_tokens: 160
   max_failed_share: 0.02
 cache: {clips: posed, sizes: [{height: 192, width: 320}, {height: 384, width: 640}]}
-model: {pretrained: hunyuanvideo-community/HunyuanVideo-1.5-Diffusers-480p_i2v, translation_scale: 40, reprojection: false, boxes: false}
+model: {pretrained: hunyuanvideo-community/HunyuanVideo-1.5-Diffusers-480p_i2v, translation_scale: 40, reprojection: false, boxes: false, actors: false}
 train:
-  recipe: {warmup_steps: 200, validate_every: 500, validation_clips: 64}
+  recipe:
+    warmup_steps: 200
+    validate_every: 500
+    validation_clips: 64
+    loss: velocity
+    box_weight: 0
+    perceptual:
+    random_start: false
+    actor_dropout: 0
+  stage6: {steps: 0, learning_rate: 1.0e-5}
   stage1:
+    excerpt: 0
     steps: 15000
     batch: 64
     learning_rate: 1.0e-5
@@ -59,6 +69,7 @@ train:
       - {frames: 81, height: 384, width: 640}
     tasks: [{sources: [pairs, real], views: center}]
   stage2:
+    excerpt: 0
     steps: 15000
     batch: 32
     learning_rate: 1.0e-5
@@ -67,6 +78,7 @@ train:
     then: {steps: 15000, batch: 16, learning_rate: 1.0e-5, final_learning_rate: 1.0e-5, shapes: [{frames: 61, height: 384, width: 640}]}
     tasks: [{sources: [pairs, real], views: center, min_views: 3}]
   stage3:
+    excerpt: 0
     steps: 15000
     batch: 16
     learning_rate: 1.0e-5
@@ -75,12 +87,14 @@ train:
     then: {steps: 15000, batch: 16, learning_rate: 1.0e-5, final_learning_rate: 1.0e-5, shapes: [{frames: 61, height: 384, width: 640}]}
     tasks: [{sources: [pairs, real], min_views: 3}]
   stage4:
+    excerpt: 0
     steps: 10000
     batch: 16
     learning_rate: 3.0e-5
     final_learning_rate: 3.0e-5
     shapes: [{frames: 61, height: 192, width: 320}]
   stage5:
+    excerpt: 0
     steps: 5000
     batch: 16
     learning_rate: 1.0e-5
@@ -88,7 +102,7 @@ train:
     shapes: [{frames: 61, height: 384, width: 640}]
     tasks: [{sources: [pairs], vehicles: 2}, {sources: [real], min_views: 3}]
 sampler: {steps: 50, guidance: 6, shift: 5}
-painter: {steps: 0}
+generate: {loss_times: 2}
 cases: {frames: 61, simulated: 100, real: 100, real_sources: [openmars]}
 evaluate:
   depth: {kind: unidepth, model: lpiccinelli/unidepth-v2-vitl14}

@@ -112,22 +112,24 @@ caption: # for clips that have no description
   max_failed_share: 0.5 # of the clips may be left without a caption
 
 encoders:
-  fit_clips: 400 # simulated clips that the codec and the small networks are fitted on
-  codec_patch: 8 # pixels to a latent's side
-  codec_channels: 64
-  latent_scale: 0.2 # root mean square of the latents, beside noise of 1
+  fit_clips: 400 # of each kind, simulated and real, that the codec and the small networks are fitted on
+  codec: pixels # pixels, for the small generator; or linear, for a small copy of the paper's backbone
+  codec_patch: 8 # pixels to a token's side
+  codec_channels: 64 # of the linear codec
+  latent_scale: 2 # beside noise of 1: what pixels in [-1, 1] are multiplied by, or the linear latents' root mean square
   depth_channels: 16
-  depth_steps: 3000
+  depth_steps: 1500
   text_model: sentence-transformers/all-MiniLM-L6-v2
   text_tokens: 48
 
 cache: # latents that are computed once; all others are encoded during training
-  clips: all # all, posed or none
+  clips: none # all, posed or none
   sizes: [] # as {height, width}; by default the clips' own
 
 model:
   pretrained: # HunyuanVideo-1.5 in diffusers' layout, by hub name or folder; it replaces `backbone` and the encoders
-  backbone: {blocks: 4, heads: 2, head_width: 48, mlp_ratio: 2}
+  start: # a trained model to go on from, with all its parts; `codrive init --from` sets it
+  backbone: {blocks: 2, heads: 2, head_width: 32, mlp_ratio: 2, head_channels: 24} # of a small model
   attention: interleaved # interleaved, local or global
   global_every: 2
   geometry: shared # the camera branch's frame: shared, per_vehicle or none
@@ -139,6 +141,8 @@ model:
   # Turn it off to ablate attention or geometry, since it carries both cameras and the other vehicle's frames.
   reprojection: true
   boxes: true # not in the paper: the reprojection shows the other vehicles, as boxes that move with their cameras
+  actors: true # not in the paper: it also shows road users without cameras
+  reprojection_sources: 3 # remembered frames that each reprojected image is made from
 
 train:
   recipe:
@@ -155,66 +159,79 @@ train:
     ema: 0 # decay of the average of the weights that a stage hands on; 0 is off
     validate_every: 200 # steps; 0 is never
     validation_clips: 4
+    # Aids that are not in the paper:
+    loss: clean # on the velocity, as in the paper, or on the clean latents
+    box_weight: 3 # extra weight on what lies in a road user's box
+    perceptual: timm/resnet18.a1_in1k # with the pixel codec, a ResNet-18 whose features the loss compares; or none
+    random_start: true # a sample may begin at any frame of its clip
+    actor_dropout: 0.1 # share of samples without actors; 3 times as many lack their colours, 4 times the parked ones
   # A task's sources are `pairs`, `stand_in`, names under `sources`, or `real` for all of those names.
+  # `excerpt` is how many latent frames, drawn at random, a sample holds beside its first; 0 is all.
   stage1: # one view, no cameras
-    steps: 100
+    steps: 20
     batch: 4
-    learning_rate: 0.005
-    final_learning_rate: 0.005
+    learning_rate: 0.004
+    final_learning_rate: 0.004
     cameras: false
+    excerpt: 1
     tasks: [{sources: [pairs, real], views: any}]
   stage2: # one view
-    steps: 400
+    steps: 700
     batch: 4
-    learning_rate: 0.005
+    learning_rate: 0.004
     final_learning_rate: 0.003
     cameras: true
+    excerpt: 1
     tasks: [{sources: [pairs, real], views: any}]
   stage3: # one vehicle's three views
-    steps: 200
+    steps: 60
     batch: 2
     learning_rate: 0.003
-    final_learning_rate: 0.0015
+    final_learning_rate: 0.002
     cameras: true
+    excerpt: 1
     tasks: [{sources: [pairs, real]}]
   stage4: # two vehicles
-    steps: 150
-    batch: 1
-    learning_rate: 0.0015
-    final_learning_rate: 0.0004
+    steps: 40
+    batch: 2
+    learning_rate: 0.002
+    final_learning_rate: 0.0015
     cameras: true
+    excerpt: 1
     tasks: [{sources: [pairs], vehicles: 2}]
   stage5: # an even mix of simulated pairs and real single vehicles; 0 steps skips a stage
-    steps: 60
-    batch: 1
-    learning_rate: 0.0004
-    final_learning_rate: 0
+    steps: 20
+    batch: 2
+    learning_rate: 0.0015
+    final_learning_rate: 0.0015
     cameras: true
+    excerpt: 1
     tasks: [{sources: [pairs], vehicles: 2}, {sources: [real], fallback: [stand_in]}]
+  stage6: # not in the paper: makes the model causal, so that it goes on from its own frames
+    steps: 200
+    batch: 4
+    learning_rate: 0.0015
+    final_learning_rate: 0
+    own_steps: 3 # at most this many steps on its own output come before the trained one
+    tasks: [{sources: [pairs, stand_in, real], views: any}]
 
 sampler: # saved with the model as its defaults
-  steps: 4
+  steps: 2
   solver: euler # multistep is of second order at the same cost, and so needs fewer steps
   guidance: 1 # 1 is off
   guide_every: 1 # steps between passes with the empty prompt; those between reuse its effect
   shift: 3
 
-painter: # not in the paper: a small network that finishes the decoded video from the reprojection, if that is on
-  steps: 1600 # 0 is none
-  channels: 32
-  clips: 120 # of stage 5's, for which videos are sampled to fit it on
-  perceptual: timm/resnet18.a1_in1k # a ResNet-18 whose features its loss compares, by hub name or folder; or none
-
 generate:
   seed: 0
-  loss_times: 2 # noise levels per case behind pose_loss_ratio
+  loss_times: 1 # noise levels per case behind pose_loss_ratio
 
 # Other generators, run view by view from the same first frames and prompts. For example:
 #   baselines:
 #     wan: {model: Wan-AI/Wan2.2-I2V-A14B-Diffusers, height: 480, width: 832, rate: 16}
 baselines:
 
-perception: {channels: 20, steps: 1500} # the `small` evaluator, fitted on the training towns
+perception: {channels: 16, steps: 1800} # the `small` evaluator, fitted on the training towns
 
 evaluate:
   depth: {kind: small} # small, exact, unidepth, video_depth_anything or transformers, the last three with a `model`

@@ -9,9 +9,9 @@ simulate:
 cases: {frames: 9, simulated: 2}
 perception: {channels: 4, steps: 10}
 caption: {max_tokens: 12}
-encoders: {codec_channels: 16, depth_channels: 4, depth_steps: 10}
+encoders: {depth_channels: 4, depth_steps: 10}
 model:
-  backbone: {blocks: 2, heads: 2, head_width: 16}
+  backbone: {blocks: 2, heads: 2, head_width: 16, head_channels: 4}
 train:
   recipe: {warmup_steps: 1, validation_clips: 1}
   stage1: {steps: 6}
@@ -19,5 +19,5 @@ train:
   stage3: {steps: 3}
   stage4: {steps: 3}
   stage5: {steps: 8}
-painter: {steps: 3, channels: 4, clips: 2}
+  stage6: {steps: 3, batch: 2}
 sampler: {steps: 2, guidance: 1.5}

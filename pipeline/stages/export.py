@@ -7,5 +7,4 @@ from codrive.pipeline.runner.stage import Context
 
 
 def run(context: Context) -> None:
-    painter = layout.PAINTER if (layout.PAINTER / "config.json").exists() else None
-    export_model(layout.CHECKPOINTS / "stage5", context.params, layout.MODEL, link_tree, painter)
+    export_model(layout.CHECKPOINTS / "stage6", context.params, layout.MODEL, link_tree)

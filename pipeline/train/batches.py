@@ -1,35 +1,35 @@
-"""A step's tensors: from cached latents where there are some, else encoded here. Noise follows from seed and place."""
+"""A step's tensors. What is not cached is encoded here, and noise follows from each sample's seed."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 import torch
+import torch.nn.functional as F
+from jaxtyping import Float
 from safetensors.torch import load_file
 from torch import Tensor
 
 from codrive.models.cameras import Cameras
+from codrive.models.encoders import to_pixels
 from codrive.models.flow import Conditions, Latents, Prompt, flow_times
 from codrive.models.pipeline import CoDrivePipeline
-from codrive.models.sizes import latent_frames
-from codrive.pipeline.clips.format import Clip
-from codrive.pipeline.clips.shards import Row, read_sample
+from codrive.models.reprojection import box_masks
+from codrive.models.rollout import Rollout
+from codrive.models.sizes import TIME_STRIDE
+from codrive.models.transformer import CoDriveTransformer
 from codrive.pipeline.core import layout
-from codrive.pipeline.core.seeds import random_stream, seed_of
-from codrive.pipeline.model_io.latents import EncodedClip, Excerpt, member_of
+from codrive.pipeline.core.seeds import random_stream
+from codrive.pipeline.model_io.latents import EncodedClip, Excerpt
 from codrive.pipeline.model_io.loading import load_pipeline
 from codrive.pipeline.params.training import Recipe
-from codrive.pipeline.runner.stores import open_storage
-from codrive.pipeline.train.schedule import TrainingStep
+from codrive.pipeline.train.samples import TrainingSample
 
-
-@dataclass(frozen=True)
-class TrainingSample:
-    clip: EncodedClip | Excerpt
-    seed: int
+OWN_PASSES = 2  # through the denoiser, for each step on its own output
+MASK_SIDE = 2  # boxes are drawn at this many samples to a latent's side, or at every pixel
 
 
 @dataclass(frozen=True)
@@ -38,62 +38,45 @@ class TrainingBatch:
     noise: Latents
     time: Tensor
     conditions: Conditions
+    on_box: Float[Tensor, "batch vehicle view 1 time height width"] | None = None  # the share of each latent
 
 
-class Loader:
-    def __init__(
-        self, clips: pa.Table, data: str, encoders: Path, cameras: bool, recipe: Recipe, seed: int, device: torch.device
-    ) -> None:
-        self.clips = clips
+class Batcher:
+    def __init__(self, model: CoDriveTransformer, encoders: Path, cameras: bool, recipe: Recipe) -> None:
+        self.model = model
         self.encoders = encoders
         self.cameras = cameras
         self.recipe = recipe
-        self.seed = seed
-        self.device = device
-        self.storage, self.root = open_storage(data)
+        self.device = model.device
         self.empty_prompt = Prompt(load_file(encoders / layout.EMPTY_PROMPT.name)["text"])
+        self._pipeline: CoDrivePipeline | None = None
+        self._lock = threading.RLock()  # a tokenizer serves one thread at a time
+        self._prompt = lru_cache(512)(self._encode_text)
 
-    @cached_property
+    @property
     def pipeline(self) -> CoDrivePipeline:
         """Loaded when first needed: a stage whose latents are all cached keeps the memory."""
-        return load_pipeline(self.encoders, str(self.device))
+        with self._lock:
+            if self._pipeline is None:
+                self._pipeline = load_pipeline(self.encoders, str(self.device))
+                self._pipeline.transformer = self.model
+            return self._pipeline
 
-    def read(self, step: TrainingStep, place: int) -> TrainingSample:
-        """The part that needs no GPU, and may run in a thread."""
-        (row,) = self.clips.slice(step.rows[place], 1).to_pylist()
-        task = step.task
-        shape = step.shape
-        random = random_stream(seed := seed_of(self.seed, step.number, place))
-        middle = row["views"] // 2
-        # In random order, so that the first vehicle is not always the warm-coloured one.
-        vehicles = random.permutation(row["vehicles"])[: task.vehicles].tolist()
-        view = int(random.integers(row["views"])) if task.views == "any" else middle
-        views = slice(None) if task.views == "all" else slice(view, view + 1)
-        members = self._members(row | row["latents"]) if row["latents"] and row["latents"]["shard"] else {}
-        if member := members.get(member_of(shape.height, shape.width)):
-            cached = EncodedClip.from_bytes(member)
-            if cached.images is None or view == middle:
-                return TrainingSample(cached.part(vehicles, views, latent_frames(shape.frames)), seed)
-        clip = Clip.from_sample(self._members(row))
-        chosen = range(row["views"])[views]
-        return TrainingSample(
-            Excerpt.of(clip, row["description"], vehicles, chosen, shape.frames, shape.height, shape.width), seed
-        )
+    def _encode_text(self, description: str) -> Prompt:
+        with self._lock, torch.autocast(self.device.type, enabled=False):
+            return self.pipeline.encode_text(description)
 
-    def _members(self, row: Row) -> dict[str, Any]:
-        with self.storage.open_input_file(path := f"{self.root}/{row['shard']}") as file:
-            return read_sample(file, path, row)
-
-    def batch(self, samples: Sequence[TrainingSample]) -> TrainingBatch:
+    def batch(self, samples: Sequence[TrainingSample], autocast: Any) -> TrainingBatch:
+        """`autocast` makes the context in which the model runs."""
         drawn = []
         for sample in samples:
-            clip = EncodedClip.encode(sample.clip, self.pipeline) if isinstance(sample.clip, Excerpt) else sample.clip
+            clip = sample.cached or self._encode(sample, autocast)
             dropout, quantile = random_stream(sample.seed, "noise").uniform(1e-4, 1 - 1e-4, 2).tolist()
             prompt = self.empty_prompt if dropout < self.recipe.caption_dropout else Prompt(clip.text, clip.glyphs)
             noise = torch.randn(clip.latents.shape, generator=torch.Generator().manual_seed(sample.seed))
-            drawn.append((clip, prompt, noise, quantile))
-        drawn.sort(key=lambda each: len(each[1].text))  # neighbours with equally long text share an attention call
-        clips, prompts, noises, quantiles = zip(*drawn, strict=True)
+            drawn.append((sample, clip, prompt, noise, quantile))
+        drawn.sort(key=lambda each: len(each[2].text))  # neighbours with equally long text share an attention call
+        samples, clips, prompts, noises, quantiles = zip(*drawn, strict=True)
 
         def stacked(name: str) -> Any:
             present = getattr(clips[0], name) is not None
@@ -102,11 +85,54 @@ class Loader:
         latents = stacked("latents")
         cameras = None
         if self.cameras:
-            cameras = Cameras(
-                *(torch.stack([getattr(clip, name) for clip in clips]) for name in ("world_from_camera", "intrinsics"))
-            )
+            poses = torch.stack([clip.world_from_camera for clip in clips])
+            cameras = Cameras(poses, torch.stack([clip.intrinsics for clip in clips]))
+        places = torch.tensor([sample.latent_times for sample in samples])
         conditions = Conditions(
-            latents[:, :, :, :, :1], prompts, cameras, stacked("reprojected") if cameras else None, stacked("images")
+            first=latents[:, :, :, :, :1],
+            prompts=prompts,
+            cameras=cameras,
+            reprojected=stacked("reprojected") if cameras else None,
+            images=stacked("images"),
+            frame_indices=places - places[:, :1],
         )
+        on_box = None
+        if self.recipe.box_weight and cameras:
+            on_box = torch.stack([_box_shares(sample, latents) for sample in samples]).to(self.device)
         time = flow_times(torch.tensor(quantiles), self.recipe.shift)
-        return TrainingBatch(latents, torch.stack(noises).to(self.device), time.to(self.device), conditions)
+        return TrainingBatch(latents, torch.stack(noises).to(self.device), time.to(self.device), conditions, on_box)
+
+    def _encode(self, sample: TrainingSample, autocast: Any) -> EncodedClip:
+        assert sample.excerpt is not None
+        prompt = self._prompt(sample.excerpt.description)
+        if not sample.own_steps:
+            return EncodedClip.encode(sample.excerpt, self.pipeline, prompt, sample.latent_times)
+        with autocast():
+            return self._after_own_steps(sample.excerpt, prompt, sample)
+
+    @torch.no_grad()
+    def _after_own_steps(self, excerpt: Excerpt, prompt: Prompt, sample: TrainingSample) -> EncodedClip:
+        """The recording's last step, as the sequel to what the model itself has made of the steps before."""
+        controls = excerpt.controls
+        assert controls is not None
+        pixels = to_pixels(excerpt.frames, self.device)
+        generator = torch.Generator().manual_seed(sample.seed + 1)
+        rollout = Rollout(
+            self.pipeline, pixels[:, :, :, :1], controls.during([0]), prompt, generator, TIME_STRIDE, OWN_PASSES, 1
+        )
+        *own, trained = torch.arange(1, len(controls)).split(TIME_STRIDE)
+        for times in own:
+            rollout.advance(controls.during(times))
+        conditions, _ = rollout.conditions(controls.during(trained))
+        video = torch.cat([rollout.last_frames, pixels[:, :, :, trained]], dim=3)
+        return EncodedClip.of(self.pipeline.encode_video(video), conditions)
+
+
+def _box_shares(sample: TrainingSample, latents: Latents) -> Float[Tensor, "vehicle view 1 time height width"]:
+    """At the middle of each latent frame's video frames."""
+    assert sample.excerpt and sample.excerpt.controls  # noqa: PT018
+    height, width = latents.shape[-2:]
+    side = min(MASK_SIDE, sample.excerpt.frames.shape[3] // height)
+    times = [max(TIME_STRIDE * time - TIME_STRIDE // 2, 0) for time in sample.latent_times]
+    masks = box_masks(sample.excerpt.controls.during(times), side * height, side * width).float()
+    return F.avg_pool2d(masks.flatten(0, 1), side).unflatten(0, masks.shape[:2])[:, :, None]

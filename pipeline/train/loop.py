@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,16 +16,19 @@ import pyarrow.parquet as pq
 import torch
 
 from codrive.models.encoders import Frames
-from codrive.models.flow import flow_loss
 from codrive.pipeline.core import progress
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.seeds import seed_of
+from codrive.pipeline.model_io.pairing import record_encoders
 from codrive.pipeline.params.training import Recipe, Training, TrainingStage
-from codrive.pipeline.train.batches import Loader, TrainingSample
+from codrive.pipeline.train.batches import Batcher, TrainingBatch
 from codrive.pipeline.train.checkpoints import Checkpoints, TrainingProgress
+from codrive.pipeline.train.lanes import side_by_side
+from codrive.pipeline.train.loss import TrainingLoss
 from codrive.pipeline.train.meter import Meter
 from codrive.pipeline.train.model import Start, build, save
 from codrive.pipeline.train.optimizers import Updater
+from codrive.pipeline.train.samples import SampleReader, TrainingSample
 from codrive.pipeline.train.schedule import TrainingStep, batches, schedule
 from codrive.pipeline.train.sequence import sharing_samples
 from codrive.pipeline.train.sharding import distribute
@@ -72,7 +75,13 @@ class Trainer:
         self.updater = Updater(self.model, job.recipe)
         self.meter = Meter(self.model, device, half, self.workers.size)
         self.clips = pq.read_table(job.selection)
-        self.loader = Loader(self.clips, job.data, job.encoders, job.stage.cameras, job.recipe, self.seed, device)
+        self.reader = SampleReader(self.clips, job.data, job.stage, job.recipe, self.seed)
+        self.batcher = Batcher(self.model, job.encoders, job.stage.cameras, job.recipe)
+        latent_scale = self.model.family.config.get("latent_scale", job.start.latent_scale)
+        self.loss_of = TrainingLoss(job.recipe, latent_scale, job.encoders, device)
+        # Threads speed a small model's operations up very little, so on a CPU each takes samples of its own.
+        is_small = self.model.config["scratch_aids"] and not job.training.compile and not job.training.recompute
+        self.lanes = torch.get_num_threads() if device.type == "cpu" and is_small and self.workers.size == 1 else 1
 
     def steps(self) -> Iterator[TrainingStep]:
         return schedule(self.clips, self.job.stage, self.job.recipe.warmup_steps, self.seed)
@@ -82,7 +91,7 @@ class Trainer:
         for step in steps:
             rounds = self.workers.share(len(step.rows)).rounds
             queue.append(
-                (step, [[self.threads.submit(self.loader.read, step, place) for place in own] for own in rounds])
+                (step, [[self.threads.submit(self.reader.read, step, place) for place in own] for own in rounds])
             )
             if len(queue) > STEPS_AHEAD:
                 yield queue.popleft()
@@ -96,16 +105,18 @@ class Trainer:
             for futures, weight in zip(reading, share.weights, strict=True):
                 with self.meter.waiting():
                     samples = [future.result() for future in futures]
-                batch = self.loader.batch(samples)
-                with self.autocast():
-                    loss = (
-                        weight * flow_loss(self.model, batch.latents, batch.noise, batch.time, batch.conditions).sum()
-                    )
-                if torch.is_grad_enabled():
-                    (self.workers.size * loss).backward()  # FSDP averages over the workers
-                    self.meter.count(batch, weight * len(step.rows))
-                total += loss.item()
+                # FSDP averages the gradients over the workers.
+                loss_of_samples = partial(self._loss_of_samples, weight * self.workers.size)
+                for loss, batch in side_by_side(loss_of_samples, samples, self.lanes, self.updater.weights.values()):
+                    if torch.is_grad_enabled():
+                        self.meter.count(batch, weight * len(step.rows))
+                    total += loss / self.workers.size
         return total
+
+    def _loss_of_samples(self, weight: float, samples: Sequence[TrainingSample]) -> tuple[torch.Tensor, TrainingBatch]:
+        batch = self.batcher.batch(samples, self.autocast)
+        with self.autocast():
+            return weight * self.loss_of(self.model, batch).sum(), batch
 
     def take(self, step: TrainingStep, reading: Reading) -> dict[str, float]:
         (loss,) = self.workers.summed(self.loss(step, reading))
@@ -135,12 +146,13 @@ class Trainer:
     @torch.no_grad()
     def preview(self, now: TrainingStep) -> Frames:
         """All workers make the same video, since each holds a part of the weights."""
-        pipeline = self.loader.pipeline
-        sample = self.loader.read(next(iter(self.held_out(now)), replace(now, number=-1)), 0)
-        batch = self.loader.batch([sample])
-        pipeline.transformer = self.model
-        with self.autocast(), sharing_samples(self.model, self.workers.share(1).group):
-            latents = pipeline.sample(batch.conditions, batch.latents.shape[4], 20, 1, torch.Generator().manual_seed(0))
+        pipeline = self.batcher.pipeline
+        sample = self.reader.read(next(iter(self.held_out(now)), replace(now, number=-1)), 0)
+        generator = torch.Generator().manual_seed(0)
+        with sharing_samples(self.model, self.workers.share(1).group):
+            batch = self.batcher.batch([sample], self.autocast)
+            with self.autocast():
+                latents = pipeline.sample(batch.conditions, batch.latents.shape[4], 20, 1, generator)
         return pipeline.decode_video(latents[0])
 
 
@@ -149,16 +161,16 @@ def train(job: TrainingJob, device: torch.device, stop_requested: Callable[[], b
     with ThreadPoolExecutor(job.training.loaders) as threads:
         trainer = Trainer(job, device, threads)
         total = job.stage.total_steps
-        team = trainer.workers
+        workers = trainer.workers
         checkpoints = Checkpoints(job.checkpoints, job.training.keep_checkpoints, trainer.updater.state())
         done = checkpoints.restore() or TrainingProgress(start=job.start)
-        log = job.open_log() if team.rank == 0 else None
+        log = job.open_log() if workers.rank == 0 else None
         saved = time.monotonic()
         for values in done.history if log else []:
             assert log is not None
             log.add(values, {})
 
-        with progress.Progress(f"Training {job.name}", total, len(done.history), quiet=team.rank > 0) as bar:
+        with progress.Progress(f"Training {job.name}", total, len(done.history), quiet=workers.rank > 0) as bar:
             trainer.meter.read()
             for step, reading in trainer.read_ahead(islice(trainer.steps(), len(done.history), None)):
                 values = trainer.take(step, reading)
@@ -168,14 +180,14 @@ def train(job: TrainingJob, device: torch.device, stop_requested: Callable[[], b
                     values |= trainer.validate(step)
                 video = trainer.preview(step) if number % (job.training.preview_every or total + 1) == 0 else None
                 done.history.append(values)
-                done.hours += team.size * seconds / 3600
+                done.hours += workers.size * seconds / 3600
                 recent = fmean(values["loss"] for values in done.history[-20:])
                 bar.advance(f"loss {recent:.4f}, {speeds['tokens_per_second']:,.0f} tokens/s")
                 if log:
                     log.add(values, speeds)
                     if video is not None:
                         log.add_video(video)
-                stopping, due = team.summed(stop_requested(), time.monotonic() - saved > job.checkpoint_seconds)
+                stopping, due = workers.summed(stop_requested(), time.monotonic() - saved > job.checkpoint_seconds)
                 if stopping or due or number == total:
                     checkpoints.save(done)
                     saved = time.monotonic()
@@ -186,7 +198,8 @@ def train(job: TrainingJob, device: torch.device, stop_requested: Callable[[], b
     checkpoints.finish(keep=1)  # the last one stays, for training on
     save(trainer.model, trainer.updater.result, job.start, job.out if log else None)
     if log:
+        record_encoders(job.out, job.encoders)
         sources = trainer.clips["source"].to_numpy()
         log.close(Counter(source for step in trainer.steps() for source in sources[step.rows]))
-    team.summed(0)  # no worker leaves before the model is written
+    workers.summed(0)  # no worker leaves before the model is written
     return True

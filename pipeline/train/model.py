@@ -38,9 +38,11 @@ def plan_start(plan: Mapping[str, Any], previous: Path | None, encoders: Path, r
         if "backbone" not in config:
             raise UserError(f"{previous} is not a CoDrive denoiser, such as outputs/stages/stage3.")
     elif "backbone" in plan:
-        config = {"backbone": _small_backbone(Backbone(**plan["backbone"]), encoders), "scratch_aids": True}
+        config = _small_model(Backbone(**plan["backbone"]), encoders)
     else:
-        config = {"backbone": read_config(encoders / layout.BACKBONE.name)}
+        config = read_config(encoders / layout.BACKBONE.name)
+        if "backbone" not in config:  # a stock model, and not one that CoDrive has trained
+            config = {"backbone": config}
         folders = (encoders / layout.BACKBONE.name,)
     return Start(
         config=config | plan["options"],
@@ -52,8 +54,16 @@ def plan_start(plan: Mapping[str, Any], previous: Path | None, encoders: Path, r
     )
 
 
-def _small_backbone(size: Backbone, encoders: Path) -> dict[str, Any]:
-    channels = read_config(encoders / "vae")["latent_channels"]
+def _small_model(size: Backbone, encoders: Path) -> dict[str, Any]:
+    codec = read_config(encoders / "vae")
+    text_width = load_file(encoders / layout.EMPTY_PROMPT.name)["text"].shape[1]
+    if codec["spatial_compression_ratio"] == 1:
+        backbone = size.model_dump() | {"text_width": text_width, "latent_scale": codec["scaling_factor"]}
+        return {"family": "pixel", "backbone": backbone, "scratch_aids": True}
+    return {"backbone": _small_hunyuan(size, codec["latent_channels"], text_width), "scratch_aids": True}
+
+
+def _small_hunyuan(size: Backbone, channels: int, text_width: int) -> dict[str, Any]:
     return {
         "in_channels": 2 * channels + 1,
         "out_channels": channels,
@@ -62,7 +72,7 @@ def _small_backbone(size: Backbone, encoders: Path) -> dict[str, Any]:
         "num_layers": size.blocks,
         "num_refiner_layers": 0,
         "mlp_ratio": size.mlp_ratio,
-        "text_embed_dim": load_file(encoders / layout.EMPTY_PROMPT.name)["text"].shape[1],
+        "text_embed_dim": text_width,
         "text_embed_2_dim": None,  # small models have no glyph or image encoder
         "image_embed_dim": None,
         "rope_axes_dim": [size.head_width // 4, 3 * size.head_width // 8, 3 * size.head_width // 8],

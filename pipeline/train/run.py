@@ -8,6 +8,7 @@ from typing import Any
 from codrive.pipeline.core import layout
 from codrive.pipeline.core.files import file_hash, model_hashes, read_record
 from codrive.pipeline.core.seeds import digest
+from codrive.pipeline.model_io.pairing import denoiser_in, require_pair
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.runner.stage import Context
 from codrive.pipeline.train.checkpoints import complete_checkpoints, read_progress
@@ -43,7 +44,9 @@ def make_job(context: Context) -> TrainingJob:
 def _previous_denoiser(params: Params, name: str) -> Path | None:
     stage = params.train.stages[name]
     if stage.start:
-        return stage.start
+        denoiser = denoiser_in(stage.start)
+        require_pair(denoiser, layout.ENCODERS)
+        return denoiser
     names = list(params.train.stages)
     position = names.index(name)
     return layout.CHECKPOINTS / names[position - 1] if position else None

@@ -17,7 +17,7 @@ from codrive.pipeline.core.seeds import digest
 from codrive.pipeline.params.data import Source
 from codrive.pipeline.params.root import REAL, SIMULATED, Params
 from codrive.pipeline.params.simulation import town_name
-from codrive.pipeline.params.training import Task, TrainingStage
+from codrive.pipeline.params.training import CausalStage, Task, TrainingStage
 
 
 def all_clips() -> pa.Table:
@@ -86,14 +86,18 @@ def with_few_still(clips: pa.Table, share: float) -> pa.Table:
 def model_for(stages: list[TrainingStage], params: Params) -> dict[str, Any]:
     """The model after these stages, with only the options that can have mattered, so ablations share earlier stages."""
     model = params.model
-    options = {"geometry": "none", "rope_width": model.rope_width}
-    if any(stage.cameras for stage in stages):
+    options: dict[str, Any] = {"geometry": "none", "rope_width": model.rope_width}
+    if stages[-1].steps and isinstance(stages[-1], CausalStage):
+        options["causal"] = True
+    if model.start or any(stage.cameras for stage in stages):
+        if model.reprojection and model.actors:
+            options["actors"] = True
         options |= model.model_dump(include={"translation_scale", "camera_pool", "reprojection"})
         options["geometry"] = "none" if model.geometry == "none" else "shared"  # one vehicle's frame is the shared one
-    if any(task.vehicles > 1 for stage in stages for task in stage.tasks):
+    if model.start or any(task.vehicles > 1 for stage in stages for task in stage.tasks):
         options |= model.model_dump(include={"attention", "global_every", "reach"})
         options["geometry"] = "none" if options["geometry"] == "none" else model.geometry
-    if model.pretrained:
+    if model.pretrained or model.start:
         return {"options": options}
     return {"backbone": model.backbone.model_dump(), "latent_scale": params.encoders.latent_scale, "options": options}
 

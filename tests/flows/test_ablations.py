@@ -11,7 +11,7 @@ from codrive.pipeline.evaluate.summary import METRICS
 from codrive.pipeline.params.files import preset, validated, with_overrides
 from codrive.pipeline.train.selection import model_for
 
-AFTER = {"select", "painter", "export", "generate", "evaluate", "report"}
+AFTER = {"select", "train@stage6", "export", "generate", "evaluate", "report"}
 EDITS = {
     "model.attention=local": [4, 5],
     "model.geometry=per_vehicle": [4, 5],
@@ -69,7 +69,11 @@ def test_each_set_is_a_table_with_paired_differences_and_a_stand_in_is_called_on
 def test_the_presets_variants_are_valid_and_the_paper_has_no_addition(paper, name):
     for changes in (changes for variants in preset(name)["ablations"].values() for changes in variants.values()):
         validated(with_overrides(preset(name), changes), "test", for_training=True)
-    assert not any([paper.model.reprojection, paper.model.boxes, paper.model.reach, paper.painter.steps])
+    assert not any([paper.model.reprojection, paper.model.boxes, paper.model.reach, paper.model.actors])
+    stages = paper.train.stages.values()
+    assert not any([paper.train.stage6.steps, *(stage.excerpt for stage in stages)])
+    aids = {"loss", "box_weight", "perceptual", "random_start", "actor_dropout"}
+    assert not paper.train.recipe.model_dump(include=aids, exclude_defaults=True)
 
 
 @pytest.mark.slow

@@ -34,8 +34,8 @@ def test_wan_gives_the_stock_output(config, for_each_token):
 def test_all_global_wan_is_the_stock_model_on_the_wide_latent_with_a_timestep_for_each_frame():
     stock = stock_wan()
     inputs = stock_inputs(images=6, family="wan") | {"timestep": 1000 * torch.rand(2, 3)}
-    model = CoDriveTransformer.from_backbone(stock, attention="global", reprojection=True, extra_channels=5)
-    reprojected = torch.randn(2, CHANNELS + 5, *inputs["hidden_states"].shape[2:])
+    model = CoDriveTransformer.from_backbone(stock, attention="global", reprojection=True, actors=True)
+    reprojected = torch.randn(2, CHANNELS + 14, *inputs["hidden_states"].shape[2:])
     output = model(**inputs, cameras=random_cameras(2, 3), reprojected=reprojected).sample
     inputs["timestep"] = inputs["timestep"].repeat_interleave(6 * 2 * 4, dim=1)
     assert_close(output, stock(**inputs).sample, **EXACT)

@@ -112,7 +112,7 @@ def with_painter(painter):
     return pipeline, plain
 
 
-def test_an_unfitted_painter_changes_nothing_but_to_keep_the_given_first_frames():
+def test_an_unfitted_painter_changes_nothing_and_the_first_frames_are_the_given_ones():
     pipeline, plain = with_painter(Painter(4))
     video = generate(pipeline)
     assert np.array_equal(video[:, :, 1:], plain[:, :, 1:])

@@ -5,8 +5,10 @@ import pytest
 import torch
 
 from codrive.models import Cameras
+from codrive.models.controls import CAR_SIZE, Controls
 from codrive.models.encoders import to_frames, to_pixels
-from codrive.models.reprojection import CAR_HALF_SIZE, reproject
+from codrive.models.memory import Memory
+from codrive.models.reprojection import reproject
 from codrive.pipeline.evaluate.psnr import frozen, psnr
 from codrive.pipeline.params.data import ClipSize
 from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
@@ -116,9 +118,13 @@ def test_reprojection_with_exact_depth_follows_the_cameras(simulator, plan, mode
         poses = scenario.world_from_camera.copy()
         poses[..., :3, 3] += offset
         cameras = Cameras.from_pixels(poses, np.tile(scenario.intrinsics, (2, 1, 1, 1)), 48, 80)
-        return reproject(to_pixels(frames)[:, :, :, 0], torch.from_numpy(truth.depth[:, :, 0]), cameras, **options)
+        controls = Controls(cameras)
+        depth = torch.from_numpy(truth.depth[:, :, 0]).flatten(0, 1)
+        memory = Memory.of(to_pixels(frames)[:, :, :, 0].flatten(0, 1), depth, controls.during([0]))
+        return reproject(memory, controls, **options)
 
-    result = reprojected(0, guided=True)
+    result = reprojected(0)
+    assert psnr(to_frames(reprojected(0, most_sources=3).video), frames) > psnr(to_frames(result.video), frames) - 0.5
     assert psnr(to_frames(result.video), frames) > psnr(frozen(frames), frames) + 4
     assert psnr(to_frames(reprojected([4e6, -3e6, 100]).video), to_frames(result.video)) > 40
     boxes = np.stack([truth.boxes[0, :, :, 1], truth.boxes[1, :, :, 0]])
@@ -131,7 +137,7 @@ def test_reprojection_with_exact_depth_follows_the_cameras(simulator, plan, mode
 
     guides, on_car = result.guides.movedim(2, -1), result.masks[:, :, 1] > 0
     place, direction, paint = guides[on_car][:, :9].split(3, dim=1)
-    sides = place / torch.tensor(CAR_HALF_SIZE)
+    sides = 2 * place / torch.tensor(CAR_SIZE)
     assert sides.abs().amax(dim=1) == pytest.approx(1, abs=1e-3)
     assert ((sides * direction).gather(1, sides.abs().argmax(dim=1, keepdim=True)) < 0).all()  # rays enter the box
     assert len(paint.unique(dim=0)) <= 2

@@ -14,8 +14,8 @@ from codrive.pipeline.clips.shards import read_clips
 from codrive.pipeline.core.files import tree_hashes
 from tests.pipeline.ingest.recordings import numbered_frames, write_kitti, write_video
 
-TRAINING = {f"train@stage{number}" for number in range(1, 6)}
-AFTER_TRAINING = {"painter", "export", "generate", "evaluate", "report"}
+TRAINING = {f"train@stage{number}" for number in range(1, 7)}
+AFTER_TRAINING = {"export", "generate", "evaluate", "report"}
 
 
 def test_a_second_run_does_nothing(finished):
@@ -46,7 +46,7 @@ def test_a_caption_stays_text_in_the_report(workspace):
 def test_the_camera_branch_is_added_in_stage_2(finished):
     def branch(stage):
         weights = load_file(finished.root / f"outputs/stages/stage{stage}/diffusion_pytorch_model.safetensors")
-        return weights.get("transformer_blocks.0.attn.to_camera_out.weight")
+        return weights.get("blocks.0.to_camera_out.weight")
 
     assert branch(1) is None
     assert branch(2).any()

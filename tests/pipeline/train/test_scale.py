@@ -52,8 +52,7 @@ def tuned(request, finished, checkpoint, tmp_path_factory):
             "fit encoders",
             "encode simulated",
             "select",
-            *(f"train stage{n}" for n in "12345"),
-            "painter",
+            *(f"train stage{n}" for n in "123456"),
             "export",
             "generate",
         ):

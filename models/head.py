@@ -1,0 +1,113 @@
+"""The small generator's convolutional head: from the transformer's tokens to each frame's clean pixels."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from codrive.models.controls import CAR_SIZE, KINDS
+from codrive.models.reprojection import GUIDES
+from codrive.models.scratch import zeroed
+
+PATCH = 8  # pixels to a token's side
+WAVES = (3, 6, 12)  # radians from a box's middle to its end
+SPREAD = 0.25  # of the recording around the reprojection, roughly
+LAYERS = (3, 1, 1, *GUIDES)  # the reprojection's colours, masks and guides
+
+type Images = Float[Tensor, "image channel height width"]
+
+
+class Residual(nn.Module):
+    def __init__(self, channels: int, dilation: int = 1) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(channels, channels, 3, padding=dilation, dilation=dilation)
+        self.second = zeroed(nn.Conv2d(channels, channels, 3, padding=1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return cast(Tensor, features + self.second(F.relu(self.first(F.relu(features)))))
+
+
+@dataclass(frozen=True)
+class NoisyImages:
+    """`values` are `signal` times the clean pixels, which lie in [-1, 1], plus `noise` times a standard normal."""
+
+    values: Images
+    signal: Float[Tensor, "image 1 1 1"]
+    noise: Float[Tensor, "image 1 1 1"]
+
+    def surprise(self, expected: Images) -> Images:
+        """What they hold beyond the expected pixels, at about unit size, and fading where it is only noise."""
+        informative = SPREAD * self.signal
+        total = (informative**2 + self.noise**2).sqrt()
+        return (self.values - self.signal * expected) / total * (informative / total).sqrt()
+
+    def posterior_mean(self, guess: Images, variance: Images) -> Images:
+        """The clean pixels, if they are Gaussian around the guess."""
+        gain = variance * self.signal / (variance * self.signal**2 + self.noise**2)
+        return guess + gain * (self.values - self.signal * guess)
+
+
+class PixelHead(nn.Module):
+    """A U-Net over single frames, with the tokens at its coarsest level. It starts by returning the reprojection."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        c = channels
+        self.box = nn.Sequential(
+            nn.Linear(10 + KINDS + 6 * len(WAVES), 2 * c),
+            nn.ReLU(),
+            nn.Linear(2 * c, 2 * c),
+            nn.ReLU(),
+            nn.Linear(2 * c, 8),
+        )
+        self.fine = nn.Sequential(nn.Conv2d(20, c, 2, 2), Residual(c))
+        self.middle = nn.Sequential(nn.Conv2d(c, 2 * c, 2, 2), Residual(2 * c))
+        self.down = nn.Conv2d(2 * c, 2 * c, 2, 2)
+        self.coarse = nn.Sequential(Residual(2 * c), nn.Conv2d(2 * c, 8 * c, 1), nn.PixelShuffle(2))
+        self.up = nn.Sequential(Residual(2 * c), nn.Conv2d(2 * c, 4 * c, 1), nn.PixelShuffle(2))
+        self.last = nn.Sequential(Residual(c), nn.ReLU())
+        self.out = zeroed(nn.Conv2d(c, 4 * 6, 3, padding=1))
+
+    def forward(
+        self, tokens: Float[Tensor, "image twice_channels row column"], noisy: NoisyImages, layers: Images
+    ) -> Images:
+        reprojected, visibility, on_box, place, direction, paint, depth, known, kind = layers.split(LAYERS, dim=1)
+        drawn = self._draw_boxes(on_box[:, 0] > 0, place, direction, paint, known, kind)
+        tint, gloss, hints = drawn.split([3, 1, 4], dim=1)
+        repainting = on_box * (tint + (1 + gloss) * paint - reprojected)
+        clarity = noisy.signal / (noisy.signal + noisy.noise)
+        inputs = [
+            noisy.surprise(reprojected),
+            2 * reprojected,
+            2 * repainting,
+            hints,
+            visibility,
+            on_box,
+            (place[:, 2:] / 3).tanh(),
+            2 * direction[:, 2:],
+            depth - 2.5,
+            (4 * clarity - 1).expand_as(depth),
+            clarity * visibility,
+        ]
+        fine = self.fine(torch.cat(inputs, dim=1).contiguous(memory_format=torch.channels_last))
+        middle = self.middle(fine)
+        middle = middle + self.coarse(self.down(middle) + tokens)
+        fine = fine + self.up(middle)
+        outputs = F.pixel_shuffle(self.out(self.last(fine)), 2).float()
+        added, dropped, repainted, log_spread = outputs.split([3, 1, 1, 1], dim=1)
+        guess = reprojected + added - dropped * reprojected + 4 * repainted * repainting
+        return noisy.posterior_mean(guess, (0.1 * (3 * (log_spread / 1.5).tanh()).exp()) ** 2)
+
+    def _draw_boxes(self, on_box: Tensor, *guides: Images) -> Images:
+        """A road user's look depends on where a ray enters its box, on the ray's direction, its paint and its kind."""
+        place, direction, paint, known, kind = (guide.movedim(1, -1)[on_box] for guide in guides)
+        place = 2 * place / place.new_tensor(CAR_SIZE)
+        angles = torch.cat([wave * place for wave in WAVES], dim=1)
+        kinds = F.one_hot(kind[:, 0].long(), KINDS)
+        drawn = place.new_zeros(*on_box.shape, 8)
+        features = torch.cat([place, direction, paint, known, kinds, angles.sin(), angles.cos()], dim=1)
+        drawn[on_box] = self.box(features).to(drawn)
+        return drawn.movedim(-1, 1)

@@ -1,0 +1,81 @@
+"""Generation step by step: each step goes on from the last frames, and from the memory of all earlier ones."""
+
+import copy
+from typing import TYPE_CHECKING, Self
+
+import torch
+
+from codrive.models.cameras import Cameras
+from codrive.models.controls import Boxes, Controls
+from codrive.models.encoders import Frames, Pixels, to_pixels
+from codrive.models.flow import Conditions, Prompt
+from codrive.models.reprojection import Reprojection
+from codrive.models.sizes import latent_frames, video_frames
+
+if TYPE_CHECKING:
+    from codrive.models.pipeline import CoDrivePipeline
+
+
+class Rollout:
+    """`CoDrivePipeline.start` makes one. A step sees only its own commands, so no frame depends on a later step's."""
+
+    def __init__(
+        self,
+        pipeline: CoDrivePipeline,
+        first_frames: Pixels,
+        controls: Controls,
+        prompt: Prompt,
+        generator: torch.Generator | None,
+        frames_per_step: int,
+        steps: int | None = None,
+        guidance: float | None = None,
+    ) -> None:
+        self.pipeline = pipeline
+        self.prompt = prompt
+        self.generator = generator
+        self.frames_per_step = frames_per_step
+        self.steps = steps
+        self.guidance = guidance
+        self.last_frames = first_frames
+        self.last_controls = controls
+        self.memory = pipeline.remember(first_frames, controls)
+
+    def step(self, cameras: Cameras, actors: Boxes | None = None) -> Frames:
+        """The frames for the next poses, up to `frames_per_step` of them. The actors are those of the start."""
+        controls = Controls(cameras, actors, self.last_controls.vehicle_from_camera)
+        if not 1 <= len(controls) <= self.frames_per_step:
+            raise ValueError(f"a step takes 1 to {self.frames_per_step} poses of each camera, not {len(controls)}")
+        controls.check(rig=self.last_frames.shape[:2])
+        expected = len(self.last_controls.actors or ())
+        if len(actors or ()) != expected:
+            raise ValueError(f"the rollout started with {expected} actors. Mark those that come or go by `present`")
+        return self.advance(controls)
+
+    def copy(self) -> Self:
+        """A rollout that goes on from here by itself. With the same commands, it gives the same frames."""
+        twin = copy.copy(self)
+        twin.generator = self.generator and self.generator.clone_state()
+        return twin
+
+    @torch.no_grad()
+    def advance(self, controls: Controls) -> Frames:
+        conditions, reprojection = self.conditions(controls)
+        count = latent_frames(len(controls) + 1)
+        latents = self.pipeline.sample(conditions, count, self.steps, self.guidance, self.generator)
+        frames = self.pipeline.video_of(latents, conditions, reprojection)[:, :, 1 : len(controls) + 1]
+
+        self.last_frames = to_pixels(frames[:, :, -1:], self.last_frames.device)
+        self.last_controls = controls.during([-1])
+        latest = self.pipeline.remember(self.last_frames, self.last_controls)
+        if self.memory and latest:
+            self.memory = self.memory.with_latest(latest)
+        return frames
+
+    def conditions(self, controls: Controls) -> tuple[Conditions, Reprojection | None]:
+        """What the denoiser is told for the next step. Poses count from the last frame's, wherever the drive began."""
+        frames = len(controls) + 1
+        # The last pose is held to fill the last latent frame.
+        times = torch.arange(video_frames(latent_frames(frames))).clamp(max=frames - 1)
+        window = self.last_controls.then(controls).during(times)
+        reprojection = self.pipeline.reproject(self.last_frames, window, self.memory)
+        return self.pipeline.conditions(self.last_frames, window, self.prompt, reprojection), reprojection

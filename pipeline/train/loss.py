@@ -1,0 +1,79 @@
+"""The flow loss (equation 9), and the aids that a recipe may add. None uses a network that scores the videos."""
+
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from jaxtyping import Float
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from codrive.models.flow import flow_error
+from codrive.models.transformer import CoDriveTransformer
+from codrive.pipeline.core import layout
+from codrive.pipeline.params.training import Recipe
+from codrive.pipeline.train.batches import TrainingBatch
+
+HUBER = 0.1  # errors of the clean latents count by their square below this share of the latents' scale
+STRUCTURE_WEIGHT = 0.2
+FEATURE_WEIGHT = 0.15
+
+type ImageBatch = Float[Tensor, "image 3 height width"]
+
+
+class TrainingLoss:
+    def __init__(self, recipe: Recipe, latent_scale: float, encoders: Path, device: torch.device) -> None:
+        self.recipe = recipe
+        self.latent_scale = latent_scale
+        weights = encoders / layout.PERCEPTUAL.name  # only a model that works in pixels has them
+        self.levels = _feature_levels(weights).to(device) if recipe.perceptual and weights.exists() else None
+
+    def __call__(self, model: CoDriveTransformer, batch: TrainingBatch) -> Float[Tensor, " batch"]:
+        error = flow_error(model, batch.latents, batch.noise, batch.time, batch.conditions)
+        predicted = slice(-error.shape[4], None)
+        clean_error = -batch.time.view(-1, 1, 1, 1, 1, 1, 1) * error / self.latent_scale
+        costs = error.square() if self.recipe.loss == "velocity" else (clean_error.square() + HUBER**2).sqrt() - HUBER
+        if batch.on_box is not None:
+            costs = costs * (1 + self.recipe.box_weight * batch.on_box[:, :, :, :, predicted])
+        loss = costs.flatten(1).mean(dim=1)
+        if self.levels is None:
+            return loss
+
+        # A mean error alone would blur whatever is uncertain.
+        recorded = batch.latents[:, :, :, :, predicted] / self.latent_scale
+        ours, theirs = (
+            rearrange(latents, "b n m (f c) t h w -> (b n m t f) c h w", c=3)
+            for latents in (recorded + clean_error, recorded)
+        )
+        unlike = STRUCTURE_WEIGHT * _unlike_in_structure(ours, theirs)
+        unlike = unlike + FEATURE_WEIGHT * _unlike_in_features(self.levels, ours, theirs)
+        return loss + unlike.view(len(loss), -1).mean(dim=1)
+
+
+def _feature_levels(weights: Path) -> nn.ModuleList:
+    from torchvision.models import resnet18  # takes a second to import
+
+    net = resnet18()
+    net.load_state_dict(load_file(weights), strict=False)
+    levels = [nn.Sequential(net.conv1, net.bn1, net.relu), nn.Sequential(net.maxpool, net.layer1[0])]
+    return nn.ModuleList(levels).eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+
+
+def _unlike_in_features(levels: nn.ModuleList, ours: ImageBatch, theirs: ImageBatch) -> Float[Tensor, " image"]:
+    # ImageNet's colours have about this spread.
+    ours, theirs = ((2.2 * images).contiguous(memory_format=torch.channels_last) for images in (ours, theirs))
+    total = ours.new_zeros(len(ours))
+    for level in levels:
+        ours = level(ours)
+        theirs = level(theirs)
+        total = total + (ours - theirs).abs().mean(dim=(1, 2, 3)) / theirs.mean(dim=(1, 2, 3))
+    return total
+
+
+def _unlike_in_structure(a: ImageBatch, b: ImageBatch) -> Float[Tensor, " image"]:
+    """One less SSIM's contrast and structure term, in squares of four pixels a side."""
+    moments = F.avg_pool2d(torch.cat([a, b, a * a + b * b, a * b], dim=1), 4, 2)
+    mean_a, mean_b, squares, products = moments.chunk(4, dim=1)
+    alike = (2 * (products - mean_a * mean_b) + 0.003) / (squares - mean_a**2 - mean_b**2 + 0.003)
+    return 1 - alike.mean(dim=(1, 2, 3))
