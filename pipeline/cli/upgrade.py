@@ -13,6 +13,7 @@ from codrive.pipeline.core.seeds import digest
 from codrive.pipeline.params.files import PARAMS, read_yaml, validated, write_yaml
 from codrive.pipeline.runner.fingerprints import stage_fingerprint
 from codrive.pipeline.runner.graph import GRAPH, LISTS, TEMPLATES, definition, is_ours, stale_stages
+from codrive.pipeline.simulate.versions import simulator_versions
 
 DVC_CONFIG = Path(".dvc/config")
 BACKUP = Path(".codrive/dvc.yaml.before-upgrade")
@@ -53,7 +54,8 @@ def _link_outputs_into_the_cache() -> None:
 def _keep_filmed_clips(stage: dict[str, Any]) -> None:
     """If this version would film other clips, the next `dvc repro` replaces the old ones, so they are linked aside."""
     recorded = layout.FINGERPRINTS / "simulate"
-    is_current = recorded.exists() and recorded.read_text() == stage_fingerprint("simulate")
+    current = stage_fingerprint("simulate", *simulator_versions(validated(read_yaml(PARAMS), PARAMS).simulate))
+    is_current = recorded.exists() and recorded.read_text() == current
     manifests = sorted(layout.SIMULATED_CLIPS.glob("*/manifest.parquet"))
     if is_current or stage.get("frozen") or not manifests:
         return

@@ -28,9 +28,9 @@ WITHOUT_EFFECT = tuple(
 INERT_FIELDS = ("annotation", "returns", "type_comment", "type_params", "ctx", "kind")
 
 
-def stage_fingerprint(stage: str, *local_models: str) -> str:
-    """What DVC sees of a stage's code."""
-    return digest(code_fingerprint(stage), defaults_fingerprint(stage), *local_models)
+def stage_fingerprint(stage: str, *inputs: str) -> str:
+    """What DVC sees of a stage's code, and of those `inputs` that it does not track."""
+    return digest(code_fingerprint(stage), defaults_fingerprint(stage), *inputs)
 
 
 def code_fingerprint(stage: str, root: Path = ROOT) -> str:

@@ -11,6 +11,7 @@ from codrive.pipeline.runner.fingerprints import stage_fingerprint
 from codrive.pipeline.runner.graph import is_frozen, require_current_graph
 from codrive.pipeline.runner.inputs import content_hash, link_ignored_inputs, local_models
 from codrive.pipeline.runner.stage import Context, stage_names
+from codrive.pipeline.simulate.versions import simulator_versions
 from codrive.pipeline.train.estimate import require_gpus
 from codrive.pipeline.train.saved_run import SavedRun
 
@@ -24,6 +25,7 @@ def run(context: Context) -> None:
     drop_edited_objects(context.state / "cache-checked")
 
     fingerprints = {stage: stage_fingerprint(stage, *local_models(params, stage)) for stage in stage_names()}
+    fingerprints["simulate"] = stage_fingerprint("simulate", *simulator_versions(params.simulate))
     maps = [Path(town) for cases in params.simulate.sets.values() for town in cases.map_files]
     fingerprints["maps"] = digest([file_hash(path) for path in maps])
     cutting = digest(fingerprints["ingest"], params.clips, params.sources)

@@ -1,6 +1,6 @@
 """Small samples of what the costly stages make, summed up so that they agree across machines.
 
-After raising one of CONTENT_VERSIONS, renew its record with `python -m tests.stored.content`.
+After raising one of CONTENT_VERSIONS, or RENDERER_VERSION, renew its record with `python -m tests.stored.content`.
 """
 
 import json
@@ -19,14 +19,16 @@ from codrive.pipeline.params.data import ClipSize, Source
 from codrive.pipeline.params.files import preset, validated, with_overrides
 from codrive.pipeline.params.simulation import Simulate
 from codrive.pipeline.runner.fingerprints import CONTENT_VERSIONS
+from codrive.pipeline.simulate.builtin import RENDERER_VERSION
 from codrive.pipeline.simulate.collection import ShardWorker, list_shards
 from tests.pipeline.ingest import datasets
 from tests.pipeline.ingest.recordings import write_video
 from tests.pipeline.ingest.test_cutting import panning
 
+VERSIONS = CONTENT_VERSIONS | {"simulate": [CONTENT_VERSIONS["simulate"], RENDERER_VERSION]}
 HERE = Path(__file__).parent
 SIZE = ClipSize(frames=9, height=32, width=48, crf=10)
-# By a key's last word. Video encoders, OpenGL drivers and CPUs round differently; all else must be equal.
+# By a key's last word. Video encoders and CPUs round differently; all else must be equal.
 TOLERANCES = {"pixels": 2.0, "nearness": 0.003, "geometry": 0.002, "latents": 0.02}
 
 
@@ -154,7 +156,7 @@ def differences(recorded, made):
 
 def renew():
     """Only the records whose version was raised, so that a change cannot be recorded without it."""
-    for stage, version in CONTENT_VERSIONS.items():
+    for stage, version in VERSIONS.items():
         path = record_path(stage)
         if path.exists() and json.loads(path.read_text())["version"] == version:
             continue

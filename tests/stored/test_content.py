@@ -5,21 +5,22 @@ import json
 import pytest
 
 from codrive.pipeline.clips import video
-from codrive.pipeline.runner.fingerprints import CONTENT_VERSIONS
-from tests.stored.content import MAKERS, differences, record_path
+from tests.stored.content import MAKERS, VERSIONS, differences, record_path
 
 RENEW = "run `python -m tests.stored.content`"
 
 
 def changed_keys(stage, folder):
     recorded = json.loads(record_path(stage).read_text())
-    assert recorded.pop("version") == CONTENT_VERSIONS[stage], f"The version of {stage} was raised: {RENEW}."
+    assert recorded.pop("version") == VERSIONS[stage], f"The version of {stage} was raised: {RENEW}."
     return differences(recorded, MAKERS[stage](folder))
 
 
-@pytest.mark.parametrize("stage", CONTENT_VERSIONS)
+@pytest.mark.parametrize("stage", VERSIONS)
 def test_content_is_that_of_its_version(tmp_path, stage):
     advice = f"If that is meant, raise CONTENT_VERSIONS['{stage}'] in pipeline/runner/fingerprints.py and {RENEW}."
+    if stage == "simulate":
+        advice += " If only the built-in simulator's clips change, raise its RENDERER_VERSION instead."
     assert changed_keys(stage, tmp_path) == [], advice
 
 
