@@ -43,7 +43,7 @@ stages:
       - data/clips/real/manifest.parquet
       - data/captions.parquet
     params: [cases, clips.crf]
-    outs: [data/benchmark]
+    outs: [data/benchmark, data/held_out]
 
   perception:
     cmd: codrive stage perception
@@ -144,8 +144,13 @@ stages:
   generate:
     cmd: codrive stage generate
     meta: {resource: models}
-    deps: [.codrive/fingerprints/generate, outputs/model, data/benchmark]
-    params: [generate, train.recipe.shift, clips.crf]
+    deps:
+      - .codrive/fingerprints/generate
+      - outputs/model
+      - data/benchmark
+      - data/held_out
+      - data/clips/simulated/long/manifest.parquet
+    params: [generate, model.start, train.recipe.shift, clips.crf]
     outs: [outputs/generated]
 
   baselines:
@@ -158,7 +163,14 @@ stages:
   evaluate:
     cmd: codrive stage evaluate
     meta: {resource: models}
-    deps: [.codrive/fingerprints/evaluate, outputs/generated, outputs/baselines, outputs/perception, data/benchmark]
+    deps:
+      - .codrive/fingerprints/evaluate
+      - outputs/generated
+      - outputs/baselines
+      - outputs/perception
+      - data/benchmark
+      - data/held_out
+      - data/clips/simulated/long/manifest.parquet
     params: [evaluate]
     outs: [outputs/scores]
     metrics:

@@ -8,8 +8,9 @@ import cv2
 import numpy as np
 
 from codrive.pipeline.clips.format import Clip
+from codrive.pipeline.evaluate.case_scores import CameraIndex
 from codrive.pipeline.evaluate.perceiver import Perceiver, Percept
-from codrive.pipeline.evaluate.scoring import CameraIndex, Scorer
+from codrive.pipeline.evaluate.scoring import Scorer
 from codrive.pipeline.params.files import preset, validated, with_overrides
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator

@@ -9,6 +9,8 @@ import numpy as np
 from benchmarks.drives import cases, exact_percepts, filmed, sized
 from codrive.pipeline.clips.format import Calibration, Clip
 from codrive.pipeline.evaluate import instances, scoring
+from codrive.pipeline.evaluate.case_scores import CaseScores
+from codrive.pipeline.evaluate.targets import Targets, score_instances
 
 CASES = 12
 WITH_A_STOP = np.array([*range(25), *[25] * 10, *range(25, 51)])
@@ -20,7 +22,10 @@ def unoccluded(clip: Clip, observer: int, view: int) -> bool | None:
     assert clip.truth and clip.truth.boxes is not None and clip.calibration  # noqa: PT018
     poses = clip.calibration.world_from_camera
     lens = clip.calibration.intrinsics[observer, view]
-    target = instances.expected(poses[:, 1 - observer], poses[:, observer, view], lens, 384, 640)
+    targets = Targets.of(clip, PARAMS.evaluate)
+    target = instances.expected(targets.corners, targets.present, poses[:, observer, view], lens, 384, 640)[
+        1 - observer
+    ]
     for time in target.window:
         left, top, right, bottom = np.nan_to_num(clip.truth.boxes[observer, view, time, 1 - observer]).astype(int)
         depth = clip.truth.depth[observer, view, time, top:bottom, left:right]
@@ -36,14 +41,14 @@ def measure(number: int) -> dict[str, list[float]]:
     calibration = clip.calibration
     percepts = exact_percepts(clip)
 
-    scoring.score_scene(scores := scoring.CaseScores(), calibration, percepts)
-    scoring.score_instances(scores, frames, calibration, percepts, "bytetrack")
+    scoring.score_scene(scores := CaseScores(), calibration, percepts)
+    score_instances(scores, frames, calibration, Targets.of(clip, PARAMS.evaluate), percepts, "bytetrack")
     found = scores.observations
     windows = [clear for camera in np.ndindex(2, 3) if (clear := unoccluded(clip, *camera)) is not None]
     found["hit, unoccluded"] = [hit for hit, clear in zip(found["hit"], windows, strict=True) if clear]
-    moved = scoring.CaseScores()
+    moved = CaseScores()
     for sideways in (4, -4):
-        scoring.score_instances(moved, frames, calibration, percepts, "bytetrack", sideways)
+        score_instances(moved, frames, calibration, Targets.of(clip, PARAMS.evaluate, sideways), percepts, "bytetrack")
     found["hit, moved 4 m"] = moved.observations["hit"]
 
     times = WITH_A_STOP if number % 2 else np.arange(61)
@@ -55,7 +60,7 @@ def measure(number: int) -> dict[str, list[float]]:
     }
     for matcher in ("flow", "sift"):
         settings = PARAMS.evaluate.model_copy(update={"matcher": matcher})
-        scoring.score_control(scores := scoring.CaseScores(), frames[:, :, times], calibration, fronts, settings)
+        scoring.score_control(scores := CaseScores(), frames[:, :, times], calibration, fronts, settings)
         found[f"ade, {matcher}"] = scores.observations["ade"]
     return found
 
@@ -67,7 +72,7 @@ def main() -> None:
             for name, values in case.items():
                 pooled[name] += values
     for name, values in pooled.items():
-        middle = np.median(values) if name == "le" else np.mean(values)
+        middle = np.median(values) if name.endswith("le") else np.mean(values)
         print(f"{name}: {middle:.3f} over {len(values)} observations, from {min(values):.2f} to {max(values):.2f}")
 
 

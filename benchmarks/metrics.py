@@ -15,9 +15,10 @@ from threadpoolctl import threadpool_limits
 from benchmarks.drives import cases, exact_percepts, filmed, sized
 from benchmarks.measure import Result, race
 from codrive.pipeline.clips.format import Calibration
+from codrive.pipeline.evaluate.case_scores import CameraIndex, CaseScores
 from codrive.pipeline.evaluate.perceiver import Percept
 from codrive.pipeline.evaluate.protocol import PROTOCOL
-from codrive.pipeline.evaluate.scoring import CameraIndex, CaseScores, score_scene
+from codrive.pipeline.evaluate.scoring import score_scene
 from codrive.pipeline.evaluate.tracking import static_pixels
 from codrive.pipeline.evaluate.trajectories import dtw
 

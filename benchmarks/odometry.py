@@ -15,7 +15,7 @@ from codrive.pipeline.clips.projection import at, lift, rigid
 from codrive.pipeline.evaluate.matching import flow_matches, sift_features
 from codrive.pipeline.evaluate.odometry import CameraStep, chained, depth_steps
 from codrive.pipeline.evaluate.tracking import static_pixels
-from codrive.pipeline.evaluate.trajectories import ade, aligned
+from codrive.pipeline.evaluate.trajectories import ade, aligned, commanded_path
 
 Drive = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # video, static pixels, depth, intrinsics
 OdometryMethod = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], Iterator[CameraStep]]
@@ -54,7 +54,7 @@ def front(clip: Clip) -> tuple[Drive, np.ndarray]:
     percept = exact_percepts(clip)[0, 1]
     video = clip.frames()[0, 1]
     drive = video, static_pixels(percept.boxes, *video.shape[1:3]), percept.depth, percept.intrinsics
-    return drive, clip.calibration.world_from_camera[:, 0, 1, :2, 3]
+    return drive, commanded_path(clip.calibration.world_from_camera[:, 0, 1])
 
 
 def mean_error(method: OdometryMethod, drives: list[tuple[Drive, np.ndarray]]) -> float:

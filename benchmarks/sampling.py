@@ -17,6 +17,7 @@ from benchmarks.measure import DEVICE, Result, race
 from benchmarks.shell import ROOT, new_workspace, shell
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.shards import write_shard
+from codrive.pipeline.clips.suites import case_rows
 from codrive.pipeline.core import layout
 from codrive.pipeline.evaluate.benchmark import evaluate
 from codrive.pipeline.evaluate.methods import Method
@@ -66,7 +67,7 @@ def run() -> Iterator[Result]:
             made = (Clip.from_frames(c.id, c.meta, video, params.clips.crf, c.calibration) for c, video in pairs)
             write_shard(folder / sampler, "cases", made)
         methods = [Method(sampler, folder / sampler) for sampler in SAMPLERS]
-        cells = evaluate(folder, methods, params, folder / "scores", folder / "store", "")
+        cells = evaluate(folder, case_rows(folder), methods, params, folder / "scores", folder / "store", "")
     for metric, cell in cells["plain"].items():
         ours = cells["fast"][metric]["value"]
         theirs = cell["value"]

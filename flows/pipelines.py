@@ -21,6 +21,7 @@ from codrive.flows.graph import DvcStage, dvc, stages_for
 from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.params.files import PARAMS, change_params
+from codrive.pipeline.params.root import METRICS_SECTIONS
 
 RESOURCE_LOCKS: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -57,7 +58,8 @@ def _reproduce(targets: Sequence[str], overrides: Sequence[str] | None) -> None:
         for future in futures.values():
             future.result()
         if "evaluate" in futures:
-            rows = [{"method": method} | scores for method, scores in json.loads(layout.METRICS.read_text()).items()]
+            metrics = json.loads(layout.METRICS.read_text())
+            rows = [{"method": method} | scores for method, scores in metrics.items() if method not in METRICS_SECTIONS]
             create_table_artifact(rows, key="scores")
         if "report" in futures:
             picture = base64.b64encode(layout.PREVIEW.read_bytes()).decode()

@@ -25,6 +25,10 @@ class Actors:
     def __len__(self) -> int:
         return len(self.kinds)
 
+    @property
+    def are_vehicles(self) -> Bool[np.ndarray, " actor"]:
+        return ~np.isin(self.kinds, PEOPLE)
+
     def during(self, frames: slice | np.ndarray) -> Self:
         """The same actors, in the same order, at some of the frames."""
         return replace(self, poses=self.poses[frames], present=self.present[frames])

@@ -133,15 +133,6 @@ def rows_by_shard(folder: Path) -> dict[str, list[Row]]:
     return shards
 
 
-def posed_rows(clips: Path) -> list[Row]:
-    rows: list[Row] = [row for row in read_manifest(clips).to_pylist() if row["posed"]]
-    if not rows or min(row["frames"] for row in rows) < 2:
-        raise UserError(f"{clips} must hold clips with poses and at least two frames.")
-    if len({(row["frames"], row["height"], row["width"]) for row in rows}) > 1:
-        raise UserError(f"the clips in {clips} differ in length or size, so their scores cannot be pooled.")
-    return rows
-
-
 def read_clip(folder: Path, row: Row) -> Clip:
     with (folder / row["shard"]).open("rb") as file:
         return Clip.from_sample(read_sample(file, file.name, row))

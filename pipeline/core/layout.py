@@ -8,6 +8,7 @@ DATA = Path("data")
 SIMULATED_CLIPS = Path("data/clips/simulated")
 REAL_CLIPS = Path("data/clips/real")
 BENCHMARK = Path("data/benchmark")
+HELD_OUT = Path("data/held_out")  # the scored part of the sources' test split
 CAPTIONS = Path("data/captions.parquet")
 LATENTS = Path("data/latents")
 SELECTIONS = Path("data/selections")

@@ -11,16 +11,21 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.stats import spearmanr
 
-from codrive.pipeline.clips.shards import Row, posed_rows, read_clip
+from codrive.pipeline.clips.shards import Row, read_clip
+from codrive.pipeline.clips.suites import BENCHMARK, case_rows
 from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.files import resumable
 from codrive.pipeline.core.progress import say_table
 from codrive.pipeline.core.seeds import digest, random_stream
-from codrive.pipeline.evaluate.benchmark import evaluate, make_perceiver, values_of
-from codrive.pipeline.evaluate.methods import EXACT, RECORDED, generated_methods
+from codrive.pipeline.evaluate.benchmark import evaluate, make_perceiver
+from codrive.pipeline.evaluate.case_scores import CaseScores
+from codrive.pipeline.evaluate.methods import EXACT, RECORDED
 from codrive.pipeline.evaluate.protocol import PROTOCOL
-from codrive.pipeline.evaluate.scoring import CaseScores, Scorer, score_instances, score_scene
+from codrive.pipeline.evaluate.scores import values_of
+from codrive.pipeline.evaluate.scoring import Scorer, score_scene
+from codrive.pipeline.evaluate.targets import Targets, score_instances
+from codrive.pipeline.evaluate.workspace import generated_methods
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.runner.fingerprints import code_fingerprint
 from codrive.pipeline.runner.units import WorkerPool, run_units
@@ -51,12 +56,13 @@ class Perturber:
                 depth = percept.depth * (1 + noise * random.standard_normal(shape, np.float32))
                 noisy[camera] = replace(percept, depth=np.clip(depth, 1e-3, PROTOCOL.depth_cap))
             score_scene(scores, clip.calibration, noisy)
-            results.append(
-                (noise, {name + "_per_pixel" * per_pixel: values for name, values in scores.observations.items()})
-            )
+            suffix = "_per_pixel" if per_pixel else ""
+            results.append((noise, {name + suffix: values for name, values in scores.observations.items()}))
+        settings = self.scorer.perceiver.settings
         for shift in SHIFTS:
             scores = CaseScores()
-            score_instances(scores, frames, clip.calibration, percepts, self.scorer.perceiver.settings.tracker, shift)
+            targets = Targets.of(replace(clip, actors=None), settings, shift)
+            score_instances(scores, frames, clip.calibration, targets, percepts, settings.tracker)
             results.append((shift, scores.observations))
         (folder / "results.json").write_text(json.dumps(results))
 
@@ -66,7 +72,7 @@ def _perturber(clips: Path, params: Params) -> Perturber:
 
 
 def sensitivity(clips: Path, params: Params, out: Path) -> None:
-    if not (rows := {row["id"]: row for row in posed_rows(clips) if row["vehicles"] > 1}):
+    if not (rows := {row["id"]: row for row in case_rows(clips) if row["posed"] and row["vehicles"] > 1}):
         raise UserError(f"{clips} has no clip with two vehicles.")
     key = digest(code_fingerprint("evaluate"), params.evaluate)
     pooled: dict[str, dict[float, list[float]]] = {}
@@ -113,9 +119,9 @@ def agreement(params: Params, out: Path) -> None:
         raise UserError("there are no scores to compare with. Run `dvc repro` first.")
     before = json.loads(layout.METRICS.read_text())
     with resumable(out) as store:
-        after = values_of(
-            evaluate(layout.BENCHMARK, generated_methods(), params, out, store, code_fingerprint("evaluate"))
-        )
+        generated = generated_methods(BENCHMARK)
+        code = code_fingerprint("evaluate")
+        after = values_of(evaluate(BENCHMARK.clips, BENCHMARK.rows(), generated, params, out, store, code))
     methods = [method for method in after if method not in (RECORDED, EXACT)]
     results = {}
     for metric in ("ade", "dtw", *AXES):

@@ -6,9 +6,11 @@ import numpy as np
 
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.projection import in_image, lift, project
+from codrive.pipeline.clips.video import RATE
 from codrive.pipeline.params.evaluation import Cases
 
 REACH = 35.0  # metres
+STANDING = 0.5  # m/s
 
 
 def shared_view(clip: Clip, frames: int) -> float:
@@ -42,6 +44,17 @@ def suitable(clip: Clip, settings: Cases) -> bool:
     places = clip.calibration.world_from_camera[: settings.frames, :2, :, :3, 3].mean(axis=2)
     closest = np.linalg.norm(places[:, 0] - places[:, 1], axis=1).min()
     return bool(closest <= settings.max_distance) and shared_view(clip, settings.frames) >= settings.min_shared_view
+
+
+def pace(clip: Clip) -> str | None:
+    """Whether the case's vehicles stand, stop or start, or keep moving. On a standing one, `frozen` is right."""
+    if clip.calibration is None:
+        return None
+    places = clip.calibration.world_from_camera[:, :, clip.meta.front, :3, 3]
+    standing = RATE * np.linalg.norm(np.diff(places, axis=0), axis=-1) < STANDING
+    if standing.all(axis=0).any():
+        return "a vehicle stands still"
+    return "a vehicle stops or pulls away" if standing.any() else "all vehicles keep moving"
 
 
 def balanced(traits: Sequence[Sequence[object]], count: int) -> list[int]:

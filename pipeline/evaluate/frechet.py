@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Float, UInt8
 from torch import Tensor
 
 from codrive.pipeline.core.errors import UserError
@@ -21,8 +21,8 @@ I3D_SHA256 = "bec6519f66ea534e953026b4ae2c65553c17bf105611c746d904657e5860a5e2"
 I3D_FEWEST_FRAMES = 10
 DINO_FRAMES = 2
 IMAGE_STRIDE = 4
-# From a case's videos without frame 0, as levels from 0 to 255, to rows of features.
-type Extractor = Callable[[Float[Tensor, "video time 3 height width"]], Float[Tensor, "row feature"]]
+# From a case's videos without frame 0 to rows of features, equally many for each video.
+type Extractor = Callable[[UInt8[Tensor, "video time 3 height width"]], Float[Tensor, "row feature"]]
 
 
 def frechet_distance(first: Float[np.ndarray, "row feature"], second: Float[np.ndarray, "row feature"]) -> float:
@@ -46,9 +46,7 @@ def load_extractor(metric: str, settings: Features, device: str) -> Extractor:
         return _i3d(_torchscript(settings, I3D_SHA256, device))
     if metric == "fid":
         inception = _torchscript(settings, None, device)
-        return lambda videos: torch.cat(
-            [inception(video[::IMAGE_STRIDE].byte(), return_features=True) for video in videos]
-        )
+        return lambda videos: torch.cat([inception(video[::IMAGE_STRIDE], return_features=True) for video in videos])
     describe = _dinov2(str(settings.model), device)
     if metric == "fdd_image":
         return lambda videos: torch.cat([describe(video[::IMAGE_STRIDE]) for video in videos])
@@ -64,7 +62,7 @@ def _i3d(network: Any) -> Extractor:
     def extract(video: Tensor) -> Tensor:
         if len(video) < I3D_FEWEST_FRAMES:
             raise UserError(f"FVD needs more than {I3D_FEWEST_FRAMES} frames. Change evaluate.video_features.")
-        clip = F.interpolate(video, (224, 224), mode="bilinear").transpose(0, 1)[None].contiguous() / 127.5 - 1
+        clip = F.interpolate(video.float(), (224, 224), mode="bilinear").transpose(0, 1)[None].contiguous() / 127.5 - 1
         with torch.jit.optimized_execution(False):
             return torch.as_tensor(network(clip, rescale=False, resize=False, return_features=True)).reshape(1, -1)
 
@@ -74,6 +72,7 @@ def _i3d(network: Any) -> Extractor:
 def _torchscript(settings: Features, pinned: str | None, device: str) -> Any:
     """TorchScript is a program, so it is loaded only if it is the very file that was meant."""
     from huggingface_hub import hf_hub_download
+    from torch.jit._serialization import load as load_torchscript  # torch 2.16 has dropped its public name
 
     with loading(settings.model or I3D["repo_id"]):
         path = Path(
@@ -85,7 +84,7 @@ def _torchscript(settings: Features, pinned: str | None, device: str) -> Any:
         raise UserError(
             f"{path} has the SHA-256 {found}, which is not the expected one. If you trust it, give that as `sha256`."
         )
-    return torch.jit.load(path, map_location=device).eval()
+    return load_torchscript(path, map_location=device).eval()  # type: ignore[no-untyped-call]
 
 
 def _dinov2(name: str, device: str) -> Callable[[Tensor], Tensor]:
@@ -99,7 +98,7 @@ def _dinov2(name: str, device: str) -> Callable[[Tensor], Tensor]:
         # Whole patches of 14 pixels, and never enlarged: that would add work and no detail.
         scale = min(1, 224 / images.shape[2])
         size = [max(14, int(scale * side) // 14 * 14) for side in images.shape[2:]]
-        images = F.interpolate(images, size, mode="bilinear", antialias=True)
+        images = F.interpolate(images.float(), size, mode="bilinear", antialias=True)
         return torch.as_tensor(model((images / 255 - mean) / spread).pooler_output)
 
     return describe

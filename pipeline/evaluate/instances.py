@@ -1,28 +1,33 @@
-"""Soft hit rate and localisation error: is the other vehicle where the poses put it? (appendix B.1.3)"""
+"""Soft hit rate and localisation error: is a road user where the poses put it? (appendix B.1.3)"""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from functools import cached_property
+from typing import Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from codrive.pipeline.clips.projection import lift, project
 from codrive.pipeline.evaluate.protocol import PROTOCOL
 
 GATES = ("behind", "too_small", "too_far", "touches_edge", "scored")  # table 5; the first that applies counts
-CORNERS = np.array(list(product((-0.5, 0.5), repeat=3)))
+ABSENT = "absent"  # an actor that has not yet come, or has gone
 
 
 @dataclass(frozen=True)
 class Detections:
-    """One frame's vehicles."""
+    """One frame's road users."""
 
     boxes: Float[np.ndarray, "found xyxy"]
     scores: Float[np.ndarray, " found"]
     depths: Float[np.ndarray, " found"]  # the median inside each box
     tracks: Int[np.ndarray, " found"]  # -1 where the tracker gave no identity
+    are_vehicles: Bool[np.ndarray, " found"]
+
+    def only(self, chosen: slice | np.ndarray) -> Self:
+        return type(self)(*(values[chosen] for values in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -34,41 +39,38 @@ class Expected:
     depths: Float[np.ndarray, " time"]
     gates: list[str]
 
-    @property
+    @cached_property
     def window(self) -> list[int]:
         return [time for time, gate in enumerate(self.gates) if gate == "scored"]
 
 
 def expected(
-    target_rig: Float[np.ndarray, "time view 4 4"],
+    corners: Float[np.ndarray, "time target 8 3"],
+    present: Bool[np.ndarray, "time target"],
     observer: Float[np.ndarray, "time 4 4"],
     intrinsics: np.ndarray,
     height: int,
     width: int,
-) -> Expected:
-    centres = target_rig[:, :, :3, 3].mean(axis=1)
-    axes = target_rig[:, target_rig.shape[1] // 2, :3, 2]
-    boxes = []
-    depths = []
-    gates = []
-    for centre, axis, camera in zip(centres, axes, observer, strict=True):
-        cos, sin = axis[:2] / np.hypot(*axis[:2])
-        corners = centre + (CORNERS * PROTOCOL.car_size) @ np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
-        pixels, corner_depths = project(corners, intrinsics, camera)
-        box = np.concatenate([pixels.min(axis=0), pixels.max(axis=0)])
-        depth = corner_depths.mean()
-        clipped = np.clip(box, 0, [width, height] * 2)
-        applies = [
-            depth <= 0,
-            np.prod(clipped[2:] - clipped[:2]) < PROTOCOL.smallest_box * height * width,
-            depth > PROTOCOL.farthest,
-            corner_depths.min() <= 0 or box[:2].min() <= 0 or box[2] >= width or box[3] >= height,
-            True,
-        ]
-        boxes.append(box)
-        depths.append(depth)
-        gates.append(GATES[applies.index(True)])
-    return Expected(centres, np.array(boxes), np.array(depths), gates)
+) -> list[Expected]:
+    """For each target, from its box's corners in the world."""
+    projected = [project(points, intrinsics, camera) for points, camera in zip(corners, observer, strict=True)]
+    pixels, corner_depths = map(np.array, zip(*projected, strict=True))
+    boxes = np.concatenate([pixels.min(axis=2), pixels.max(axis=2)], axis=-1)
+    depths = corner_depths.mean(axis=2)
+    clipped = np.clip(boxes, 0, [width, height] * 2)
+    applies = {
+        ABSENT: ~present,
+        "behind": depths <= 0,
+        "too_small": np.prod(clipped[..., 2:] - clipped[..., :2], axis=-1) < PROTOCOL.smallest_box * height * width,
+        "too_far": depths > PROTOCOL.farthest,
+        "touches_edge": (corner_depths.min(axis=2) <= 0) | (clipped != boxes).any(axis=-1),
+    }
+    gates = np.select(list(applies.values()), list(applies), "scored")
+    centres = corners.mean(axis=2)
+    return [
+        Expected(centres[:, target], boxes[:, target], depths[:, target], gates[:, target].tolist())
+        for target in range(corners.shape[1])
+    ]
 
 
 def decay(x: np.ndarray | float, tau: float, kappa: float) -> np.ndarray:
@@ -80,23 +82,28 @@ def middle(boxes: np.ndarray) -> np.ndarray:
     return np.asarray(np.asarray(boxes[..., :2] + boxes[..., 2:]) / 2)
 
 
-def soft_hit(target: Expected, video: Sequence[Detections]) -> float:
-    """Equations 33-38, for a view in which the target is expected."""
-    tracks = defaultdict(list)
+def soft_hit(target: Expected, video: Sequence[Detections]) -> tuple[float, dict[int, float]]:
+    """Equations 33-38, for a view in which the target is expected; and the chosen track's score in each frame."""
+    tracks: dict[int, dict[int, tuple[float, float]]] = defaultdict(dict)
     for time in target.window:
         box = target.boxes[time]
         found = video[time]
+        if not len(found.tracks):
+            continue
         deviations = np.linalg.norm(middle(found.boxes) - middle(box), axis=1) / np.linalg.norm(box[2:] - box[:2])
         agreements = decay(np.abs(found.depths / target.depths[time] - 1), *PROTOCOL.depth_kernel)
         for track, deviation, agreement in zip(found.tracks, deviations, agreements, strict=True):
             if track >= 0:
-                tracks[track].append((deviation, agreement))
-    summaries = [(*np.mean(frames, axis=0), len(frames) / len(target.window)) for frames in tracks.values()]
-    admitted = [summary for summary in summaries if summary[2] >= PROTOCOL.least_coverage]
+                tracks[track][time] = deviation, agreement
+    by_frame = dict.fromkeys(target.window, 0.0)
+    admitted = [frames for frames in tracks.values() if len(frames) / len(target.window) >= PROTOCOL.least_coverage]
     if not admitted:
-        return 0.0
-    deviation, agreement, coverage = min(admitted)
-    return float(coverage * decay(deviation, *PROTOCOL.deviation_kernel) * agreement)
+        return 0.0, by_frame
+    nearest = min(admitted, key=lambda frames: np.mean([deviation for deviation, _ in frames.values()]))
+    deviations, agreements = np.array(list(nearest.values())).T
+    by_frame |= zip(nearest, (decay(deviations, *PROTOCOL.deviation_kernel) * agreements).tolist(), strict=True)
+    coverage = len(nearest) / len(target.window)
+    return float(coverage * decay(deviations.mean(), *PROTOCOL.deviation_kernel) * agreements.mean()), by_frame
 
 
 def overlaps(boxes: Float[np.ndarray, "found xyxy"], box: Float[np.ndarray, " xyxy"]) -> Float[np.ndarray, " found"]:
@@ -111,8 +118,10 @@ def localisation_errors(
     errors = {}
     for time in target.window:
         found = video[time]
+        if not len(found.boxes):
+            continue
         overlap = overlaps(found.boxes, target.boxes[time]) * (found.scores >= PROTOCOL.confident)
-        if overlap.max(initial=0) > PROTOCOL.hit_overlap:
+        if overlap.max() > PROTOCOL.hit_overlap:
             best = [overlap.argmax()]
             place = lift(middle(found.boxes[best]), found.depths[best], intrinsics, observer[time])
             errors[time] = float(np.linalg.norm(place - target.centres[time]))

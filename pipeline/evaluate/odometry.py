@@ -1,19 +1,20 @@
 """The camera's path from a video and its depth, frame to frame, as in DrivingGen. No commanded pose comes in here."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import cv2
 import numpy as np
 from jaxtyping import Float
 
-from codrive.pipeline.clips.projection import at, lift, rigid
+from codrive.pipeline.clips.projection import at, lift, project, rigid
 from codrive.pipeline.evaluate.matching import Matches
 from codrive.pipeline.evaluate.protocol import PROTOCOL
 from codrive.pipeline.evaluate.trajectories import Path2D
 
 type CameraStep = Float[np.ndarray, "4 4"] | None  # later-camera-from-earlier-camera, or a failure
 FEWEST_POINTS = 6
-LONGEST_STEP = 50.0
+LONGEST_STEP = 5.0  # metres, or 180 km/h
+SHORTEST_CHECKED = 0.1  # metres; a shorter step has too little parallax to tell it from a zoom
 
 
 def depth_steps(
@@ -22,12 +23,8 @@ def depth_steps(
     for pairs, depths, camera in zip(matches, depth, intrinsics, strict=False):
         distance = at(depths, pairs.before)
         usable = (distance > 1e-3) & (distance < PROTOCOL.depth_cap)
-        yield _solve(
-            lift(pairs.before[usable], distance[usable], camera, np.eye(4)),
-            pairs.after[usable],
-            camera,
-            pairs.tolerance,
-        )
+        points = lift(pairs.before[usable], distance[usable], camera, np.eye(4))
+        yield _solve(points, pairs.after[usable], camera, pairs.tolerance)
 
 
 def _solve(points: np.ndarray, pixels: np.ndarray, intrinsics: np.ndarray, tolerance: float) -> CameraStep:
@@ -43,32 +40,57 @@ def _solve(points: np.ndarray, pixels: np.ndarray, intrinsics: np.ndarray, toler
         pixels = pixels[kept]
         _, turn, shift = cv2.solvePnP(points, pixels, intrinsics, None, turn, shift, True)
         # A facade's next window is often within DrivingGen's 8 pixels, so the worst fits are dropped once more.
-        errors = np.linalg.norm(
-            cv2.projectPoints(points, turn, shift, intrinsics, np.zeros(4))[0][:, 0] - pixels, axis=1
-        )
+        errors = _errors(points, pixels, intrinsics, rigid(cv2.Rodrigues(turn)[0], shift.ravel()))
         if (close := errors <= 2 * np.median(errors)).sum() >= FEWEST_POINTS:
             _, turn, shift = cv2.solvePnP(points[close], pixels[close], intrinsics, None, turn, shift, True)
     except cv2.error:  # degenerate points
         return None
-    return (
-        rigid(cv2.Rodrigues(turn)[0], shift.ravel())
-        if np.isfinite(turn).all() and np.linalg.norm(shift) <= LONGEST_STEP
-        else None
-    )
+    length = np.linalg.norm(shift)
+    if not np.isfinite(turn).all() or not length <= LONGEST_STEP:
+        return None
+    step = rigid(cv2.Rodrigues(turn)[0], shift.ravel())
+    return None if length > SHORTEST_CHECKED and _is_flat(points, pixels, intrinsics, step) else step
+
+
+def _errors(points: np.ndarray, pixels: np.ndarray, intrinsics: np.ndarray, step: np.ndarray) -> np.ndarray:
+    return np.asarray(np.linalg.norm(project(points, intrinsics, np.linalg.inv(step))[0] - pixels, axis=1))
+
+
+def _is_flat(points: np.ndarray, pixels: np.ndarray, intrinsics: np.ndarray, step: np.ndarray) -> bool:
+    """Whether zooming and shifting the picture explains the matches much better than moving through its depth."""
+    before, after = (places @ np.array([1, 1j]) for places in (project(points, intrinsics, np.eye(4))[0], pixels))
+    before -= before.mean()
+    after -= after.mean()
+    zoomed = before * np.vdot(before, after) / np.vdot(before, before)
+    moved_error = np.median(_errors(points, pixels, intrinsics, step))
+    return bool(np.median(np.abs(zoomed - after)) < PROTOCOL.flat_share * moved_error)
+
+
+def jolts(steps: Sequence[CameraStep]) -> list[int]:
+    """The steps that no vehicle could take between their neighbours, as when frames are out of order."""
+    found = []
+    shifts = [None if step is None else step[:3, 3] for step in steps]
+    for index, shift in enumerate(shifts):
+        neighbours = [each for each in (*shifts[:index][-1:], *shifts[index + 1 :][:1]) if each is not None]
+        if shift is not None and neighbours:
+            change = np.linalg.norm(np.array(neighbours) - shift, axis=1).min()
+            if change > PROTOCOL.most_jolt + np.linalg.norm(shift) / 2:
+                found.append(index)
+    return found
 
 
 def chained(steps: Iterable[CameraStep]) -> tuple[Path2D, int]:
     """The path as (forward, left), and the number of failed steps.
 
-    A failed step repeats the last good one's translation without turning. DrivingGen turns it at random.
+    A failed step goes nowhere. DrivingGen repeats the last one's length, which lets a blank video drive on.
     """
     pose = np.eye(4)
-    guess = np.eye(4)
     failures = 0
     places = [np.zeros(3)]
     for step in steps:
-        failures += step is None
-        pose = pose @ np.linalg.inv(guess if step is None else step)
-        guess = guess if step is None else rigid(np.eye(3), step[:3, 3])
+        if step is None:
+            failures += 1
+        else:
+            pose = pose @ np.linalg.inv(step)
         places.append(pose[:3, 3])
     return np.array(places)[:, [2, 0]] * [1, -1], failures

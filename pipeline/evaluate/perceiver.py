@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from codrive.pipeline.clips.format import Clip, Truth
 from codrive.pipeline.core.errors import UserError
@@ -35,6 +35,13 @@ def full_truth(clip: Clip) -> Truth | None:
     return truth if truth and truth.boxes is not None and len(truth.frames) == clip.meta.frames else None
 
 
+def boxed_are_vehicles(clip: Clip, count: int) -> Bool[np.ndarray, " road_user"]:
+    """For each of the truth's boxes. A clip without actors is from a simulator that had only cars."""
+    if clip.actors is None:
+        return np.ones(count, bool)
+    return np.concatenate([np.ones(len(clip.meta.vehicles), bool), clip.actors.are_vehicles])
+
+
 @dataclass(frozen=True)
 class Perceiver:
     settings: Evaluate
@@ -45,8 +52,11 @@ class Perceiver:
     def __call__(self, video: RgbVideo, clip: Clip, vehicle: int, view: int, exact: bool = False) -> Percept:
         """Of `clip`, only the intrinsics are used, unless the evaluator is the simulator's truth."""
         assert clip.calibration is not None
+        if not exact and len(video) > 1 and self._reads_single_frames and (video == video[0]).all():
+            first = self(video[:1], clip, vehicle, view)
+            depth, lenses = (values.repeat(len(video), axis=0) for values in (first.depth, first.intrinsics))
+            return Percept(depth, lenses, first.boxes * len(video))
         intrinsics = clip.calibration.intrinsics[vehicle, view]
-        own = None
         kinds = ("exact", "exact") if exact else (self.settings.depth.kind, self.settings.detector.kind)
         known = {}
         if "small" in kinds:
@@ -57,6 +67,10 @@ class Perceiver:
         boxes = known[kinds[1]][1] if kinds[1] in known else self._detector(video)
         depth = np.clip(np.nan_to_num(depth, nan=PROTOCOL.depth_cap), 1e-3, PROTOCOL.depth_cap)
         return Percept(depth, np.tile(intrinsics, (len(video), 1, 1)) if own is None else own, boxes)
+
+    @property
+    def _reads_single_frames(self) -> bool:
+        return {self.settings.depth.kind, self.settings.detector.kind}.isdisjoint({"exact", "video_depth_anything"})
 
     @cached_property
     def _depth(self) -> Estimator:
@@ -79,11 +93,10 @@ class Perceiver:
 
         def perceive(video: RgbVideo, intrinsics: np.ndarray) -> tuple[np.ndarray, list[Boxes]]:
             height, width = video.shape[1:3]
-            images = F.interpolate(
-                torch.tensor(video, device=self.device).permute(0, 3, 1, 2) / 127.5 - 1, size, mode="area"
-            )
+            images = torch.tensor(video, device=self.device).permute(0, 3, 1, 2) / 127.5 - 1
+            lenses = torch.from_numpy(intrinsics / [[width], [height], [1]]).expand(len(video), 3, 3)
             maps = network.features(
-                images, torch.from_numpy(intrinsics / [[width], [height], [1]]).expand(len(video), 3, 3)
+                images if (height, width) == size else F.interpolate(images, size, mode="area"), lenses
             )
             depth = metres(F.interpolate(maps[:, :1], (height, width), mode="bilinear"))[:, 0]
             scale = [width / size[1], height / size[0]] * 2 + [1, 1]
@@ -96,8 +109,9 @@ def _exact(clip: Clip, vehicle: int, view: int) -> tuple[np.ndarray, list[Boxes]
     truth = full_truth(clip)
     if truth is None or truth.boxes is None:
         raise UserError(f"{clip.id} has no exact depth and boxes. They need the built-in simulator and truth_every: 1.")
+    are_vehicles = boxed_are_vehicles(clip, truth.boxes.shape[3])
     boxes = [
-        np.pad(found[~np.isnan(found[:, 0])], ((0, 0), (0, 2)), constant_values=1)
+        np.column_stack([found, np.ones(len(found)), are_vehicles])[~np.isnan(found[:, 0])]
         for found in truth.boxes[vehicle, view]
     ]
     return truth.depth[vehicle, view], boxes

@@ -13,12 +13,21 @@ def _decibels(mean_square: float) -> float:
     return CEILING if mean_square == 0 else float(10 * np.log10(255**2 / mean_square))
 
 
-def psnr(video: RigVideos, recorded: RigVideos) -> float:
+def _mean_squares(video: RigVideos, recorded: RigVideos) -> np.ndarray:
+    """Of each later frame, over all views."""
     errors = [
-        np.square(video[view][1:].astype(np.float32) - recorded[view][1:]).mean()
+        np.square(video[view][1:].astype(np.float32) - recorded[view][1:]).mean(axis=(1, 2, 3))
         for view in np.ndindex(video.shape[:2])
     ]
-    return _decibels(float(np.mean(errors)))
+    return np.asarray(np.mean(errors, axis=0))
+
+
+def psnr(video: RigVideos, recorded: RigVideos) -> float:
+    return _decibels(float(_mean_squares(video, recorded).mean()))
+
+
+def psnr_by_frame(video: RigVideos, recorded: RigVideos) -> list[float]:
+    return [_decibels(error) for error in _mean_squares(video, recorded)]
 
 
 def frozen(recorded: RigVideos) -> RigVideos:

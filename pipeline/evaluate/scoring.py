@@ -1,74 +1,84 @@
 """Every score of one method on one case."""
 
-import json
-from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, permutations
+from itertools import combinations
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from codrive.pipeline.clips.format import Calibration, Clip
 from codrive.pipeline.clips.shards import Row, read_clip
-from codrive.pipeline.evaluate import instances, trajectories
+from codrive.pipeline.evaluate import trajectories
+from codrive.pipeline.evaluate.case_scores import CameraIndex, CaseScores
+from codrive.pipeline.evaluate.continuity import Credit, Texture, credit, motion_features
 from codrive.pipeline.evaluate.frechet import Extractor, feature_metrics, load_extractor
 from codrive.pipeline.evaluate.matching import MATCHERS, flow_matches
 from codrive.pipeline.evaluate.methods import EXACT, FROZEN, RECORDED, Method
-from codrive.pipeline.evaluate.odometry import chained, depth_steps
+from codrive.pipeline.evaluate.odometry import CameraStep, chained, depth_steps, jolts
 from codrive.pipeline.evaluate.perceiver import Perceiver, Percept
 from codrive.pipeline.evaluate.protocol import PROTOCOL
-from codrive.pipeline.evaluate.psnr import RigVideos, best_blur_psnr, psnr
+from codrive.pipeline.evaluate.psnr import RigVideos, best_blur_psnr, psnr, psnr_by_frame
 from codrive.pipeline.evaluate.road_odometry import road_steps
 from codrive.pipeline.evaluate.scenes import LiftedView, scene_errors
-from codrive.pipeline.evaluate.tracking import static_pixels, track_vehicles, with_depths
+from codrive.pipeline.evaluate.targets import Targets, score_instances
+from codrive.pipeline.evaluate.tracking import static_pixels
 from codrive.pipeline.params.evaluation import Evaluate
 
-type CameraIndex = tuple[int, int]  # vehicle and view
-
-
-@dataclass
-class CaseScores:
-    """Each metric as a list of observations, which is empty where it is undefined."""
-
-    observations: dict[str, list[float]] = field(default_factory=dict)
-    counts: Counter[str] = field(default_factory=Counter)  # table 5's gates, and odometry's steps
-    le_at: list[str] = field(default_factory=list)  # which observation each LE belongs to
-    paths: list[dict[str, Any]] = field(default_factory=list)
-    boxes: list[dict[str, Any]] = field(default_factory=list)
+type Percepts = Mapping[CameraIndex, Percept]
 
 
 def score_control(
-    scores: CaseScores,
-    frames: RigVideos,
-    calibration: Calibration,
-    percepts: dict[CameraIndex, Percept],
-    settings: Evaluate,
+    scores: CaseScores, frames: RigVideos, calibration: Calibration, percepts: Percepts, settings: Evaluate
 ) -> None:
-    front = frames.shape[1] // 2
-    for vehicle, video in enumerate(frames[:, front]):
-        if settings.camera_height:
-            matches = flow_matches(video, np.ones(video.shape[:3], bool))
-            path, failures = chained(
-                road_steps(matches, video, calibration.intrinsics[vehicle, front], settings.camera_height)
-            )
-        else:
-            percept = percepts[vehicle, front]
-            matches = MATCHERS[settings.matcher](video, static_pixels(percept.boxes, *video.shape[1:3]))
-            path, failures = chained(depth_steps(matches, percept.depth, percept.intrinsics))
-        recovered, commanded = trajectories.aligned(path, calibration.world_from_camera[:, vehicle, front, :2, 3])
-        scores.observations.setdefault("ade", []).append(trajectories.ade(recovered, commanded))
-        scores.observations.setdefault("dtw", []).append(trajectories.dtw(recovered, commanded))
-        scores.counts.update(steps=len(video) - 1, failed_steps=failures)
+    """ADE and DTW of each vehicle, from the view that looks ahead."""
+    length = frames.shape[2]
+    for vehicle in range(len(frames)):
+        camera = vehicle, calibration.front
+        video = frames[camera][: scores.credited(camera, length)]
+        steps = _steps(video, calibration.intrinsics[camera], percepts.get(camera), settings) if len(video) > 1 else []
+        if scores.credits and (fault := _undriven(steps)):
+            steps = steps[: fault.frames - 1]
+            for view in range(frames.shape[1]):
+                scores.discredit((vehicle, view), fault)
+        path, failures = chained(steps + [None] * (length - 1 - len(steps)))
+        commanded = trajectories.commanded_path(calibration.world_from_camera[:, *camera])
+        recovered, commanded = trajectories.aligned(path, commanded)
+        displacements = trajectories.displacements(recovered, commanded)
+        scores.add("ade", [displacements.mean()], enumerate(displacements))
+        warped = trajectories.dtw_so_far(recovered, commanded)
+        scores.add("dtw", [warped[-1]], enumerate(warped))
+        scores.counts.update(steps=length - 1, failed_steps=failures)
         scores.paths.append({"recovered": recovered.round(3).tolist(), "commanded": commanded.round(3).tolist()})
 
 
-def score_scene(scores: CaseScores, calibration: Calibration, percepts: dict[CameraIndex, Percept]) -> None:
+def _undriven(steps: list[CameraStep]) -> Credit | None:
+    """A picture that zooms or trembles goes on smoothly from its first frame, and is still no drive through a scene."""
+    jolted = jolts(steps)
+    wrong = sorted([*jolted, *(index for index, step in enumerate(steps) if step is None)])
+    least = PROTOCOL.least_evidence * len(steps)
+    if len(jolted) > max(least, 1) or len(steps) - len(wrong) < least:
+        return Credit(wrong[0] + 1, "no vehicle's motion explains its front view")
+    return None
+
+
+def _steps(video: np.ndarray, intrinsics: np.ndarray, percept: Percept | None, settings: Evaluate) -> list[CameraStep]:
+    if (video == video[0]).all():
+        return [np.eye(4)] * (len(video) - 1)
+    if settings.camera_height:
+        matches = flow_matches(video, np.ones(video.shape[:3], bool))
+        return road_steps(matches, video, intrinsics, settings.camera_height)
+    assert percept is not None
+    matches = MATCHERS[settings.matcher](video, static_pixels(percept.boxes[: len(video)], *video.shape[1:3]))
+    return list(depth_steps(matches, percept.depth, percept.intrinsics))
+
+
+def score_scene(scores: CaseScores, calibration: Calibration, percepts: Percepts) -> None:
+    """CD and RE, between each two vehicles."""
     static = {camera: static_pixels(percept.boxes, *percept.depth.shape[1:]) for camera, percept in percepts.items()}
-    chamfers = []
-    errors = []
+    timelines: dict[str, list[tuple[int, float]]] = {"cd": [], "re": []}
     for time, poses in enumerate(calibration.world_from_camera):
         rigs: list[list[LiftedView]] = [[] for _ in poses]
         for camera, percept in percepts.items():
@@ -76,48 +86,26 @@ def score_scene(scores: CaseScores, calibration: Calibration, percepts: dict[Cam
                 LiftedView(percept.depth[time], static[camera][time], calibration.intrinsics[camera], poses[camera])
             )
         for a, b in combinations(rigs, 2):
-            chamfer, frame_errors = scene_errors(a, b, time)
-            chamfers += [] if chamfer is None else [chamfer]
-            errors += frame_errors
-    scores.observations |= {
-        name: [float(np.mean(values))] if values else [] for name, values in (("cd", chamfers), ("re", errors))
-    }
+            chamfer, errors = scene_errors(a, b, time)
+            if chamfer is not None:
+                timelines["cd"].append((time, chamfer))
+            timelines["re"] += [(time, error) for error in errors]
+    for metric, timeline in timelines.items():
+        scores.add(metric, [float(np.mean([value for _, value in timeline]))] if timeline else [], timeline)
 
 
-def score_instances(
-    scores: CaseScores,
-    frames: RigVideos,
-    calibration: Calibration,
-    percepts: dict[CameraIndex, Percept],
-    tracker: str,
-    sideways: float = 0.0,
-) -> None:
-    """`sideways` moves each target that many metres to its right, for the sensitivity analysis."""
-    poses = calibration.world_from_camera
-    moved = poses.copy()
-    moved[..., :3, 3] += sideways * poses[:, :, poses.shape[2] // 2, None, :3, 0]
-    hits = scores.observations.setdefault("hit", [])
-    errors = scores.observations.setdefault("le", [])
-    for observer, other in permutations(range(len(frames)), 2):
-        for view, video in enumerate(frames[observer]):
-            cameras = poses[:, observer, view]
-            intrinsics = calibration.intrinsics[observer, view]
-            percept = percepts[observer, view]
-            target = instances.expected(moved[:, other], cameras, intrinsics, *video.shape[1:3])
-            scores.counts.update(target.gates)
-            if not target.window:
-                continue
-            found = with_depths(track_vehicles(tracker, video, percept.boxes), percept.depth)
-            hits.append(instances.soft_hit(target, found))
-            for time, error in instances.localisation_errors(target, found, cameras, intrinsics).items():
-                errors.append(error)
-                scores.le_at.append(f"{observer} {view} {other} {time}")
-            for time in target.window:
-                drawn = {
-                    "expected": target.boxes[time].round(1).tolist(),
-                    "detected": found[time].boxes[found[time].scores >= PROTOCOL.confident].round(1).tolist(),
-                }
-                scores.boxes.append({"vehicle": observer, "view": view, "time": time} | drawn)
+def judge_continuity(scores: CaseScores, clip: Clip, textures: list[list[Texture]], recorded: RigVideos) -> None:
+    """Note how many frames of each view count."""
+    scores.credits = np.full(recorded.shape[:2], clip.meta.frames).tolist()
+    for vehicle, rig in enumerate(textures):
+        credits = [
+            credit(own, Texture(recorded[vehicle, view]), view == clip.meta.front) for view, own in enumerate(rig)
+        ]
+        ahead = credits[clip.meta.front]
+        for view, own in enumerate(credits):
+            scores.discredit((vehicle, view), own)
+            # To the sides the scene rushes past, and a cut can hide in that. So the front view answers for them too.
+            scores.discredit((vehicle, view), Credit(ahead.frames, f"in the front view, {ahead.reason}"))
 
 
 @dataclass(frozen=True)
@@ -134,43 +122,58 @@ class Scorer:
     perceiver: Perceiver
     with_features: bool
 
+    @torch.no_grad()
     def __call__(self, job: ScoringJob, folder: Path) -> None:
         clip = read_clip(self.clips, job.row)
         recorded = clip.frames()
-        frames = self.methods[job.method].frames(clip, recorded)
-        scores = self.score(clip, frames, exact=job.method == EXACT)
+        scores = CaseScores()
+        frames = self.methods[job.method].frames(clip, recorded, scores.warnings.append)
+        textures = [[Texture(video) for video in rig] for rig in frames]
+        if job.method not in (RECORDED, EXACT, FROZEN):
+            judge_continuity(scores, clip, textures, recorded)
         if job.method not in (RECORDED, EXACT):
-            scores.observations["psnr"] = [psnr(frames, recorded)]
+            scores.add("psnr", [psnr(frames, recorded)], enumerate(psnr_by_frame(frames, recorded), start=1))
         if job.method == FROZEN:
             scores.observations["blurred_psnr"] = [best_blur_psnr(recorded)]
-        (folder / "scores.json").write_text(json.dumps(vars(scores)))
-        if job.method != EXACT and self._extractors:
-            with torch.no_grad():
-                videos = (
-                    torch.tensor(frames[:, :, 1:], device=self.perceiver.device).flatten(0, 1).movedim(-1, 2).float()
-                )
-                for metric, extract in self._extractors.items():
-                    np.save(folder / f"{metric}.npy", extract(videos).float().cpu().numpy())
+        if clip.calibration:
+            self.score_geometry(scores, clip, frames, exact=job.method == EXACT)
+        scores.write(folder)
+        if job.method != EXACT:
+            self._save_features(frames, [texture for rig in textures for texture in rig], folder)
 
     def perceive(self, clip: Clip, frames: RigVideos, exact: bool = False) -> dict[CameraIndex, Percept]:
+        """Only the views that some score needs."""
         vehicles, views = frames.shape[:2]
-        alone = [] if self.perceiver.settings.camera_height else [(0, views // 2)]
-        cameras = [(vehicle, view) for vehicle in range(vehicles) for view in range(views)] if vehicles > 1 else alone
+        if vehicles > 1 or self._scores_actors(clip):
+            cameras = [(vehicle, view) for vehicle in range(vehicles) for view in range(views)]
+        else:
+            cameras = [] if self.perceiver.settings.camera_height else [(0, clip.meta.front)]
         return {
-            camera: self.perceiver(np.ascontiguousarray(frames[camera]), clip, camera[0], camera[1], exact)
-            for camera in cameras
+            camera: self.perceiver(np.ascontiguousarray(frames[camera]), clip, *camera, exact) for camera in cameras
         }
 
-    def score(self, clip: Clip, frames: RigVideos, exact: bool = False) -> CaseScores:
+    def score_geometry(self, scores: CaseScores, clip: Clip, frames: RigVideos, exact: bool = False) -> None:
         assert clip.calibration is not None
-        scores = CaseScores()
         percepts = self.perceive(clip, frames, exact)
         settings = self.perceiver.settings
         score_control(scores, frames, clip.calibration, percepts, settings)
         if len(frames) > 1:
             score_scene(scores, clip.calibration, percepts)
-            score_instances(scores, frames, clip.calibration, percepts, settings.tracker)
-        return scores
+        if len(frames) > 1 or self._scores_actors(clip):
+            score_instances(scores, frames, clip.calibration, Targets.of(clip, settings), percepts, settings.tracker)
+
+    def _scores_actors(self, clip: Clip) -> bool:
+        # With a camera's height, single vehicles are scored without loading any model.
+        return bool(clip.actors) and not self.perceiver.settings.camera_height
+
+    def _save_features(self, frames: RigVideos, textures: list[Texture], folder: Path) -> None:
+        for metric, extract in self._extractors.items():
+            videos = torch.tensor(frames[:, :, 1:], device=self.perceiver.device).flatten(0, 1).movedim(-1, 2)
+            features = extract(videos).float().cpu().numpy()
+            if metric == "fdd":  # DINOv2 sees single pictures, and would like a frozen one best
+                motion = np.array([motion_features(texture) for texture in textures])
+                features = np.hstack([features, PROTOCOL.motion_weight * motion])
+            np.save(folder / f"{metric}.npy", features.reshape(len(videos), -1, features.shape[1]))
 
     @cached_property
     def _extractors(self) -> dict[str, Extractor]:

@@ -29,8 +29,10 @@ def static_pixels(video: Sequence[Boxes], height: int, width: int) -> Bool[np.nd
     return static
 
 
-def track_vehicles(name: str, video: RgbVideo, boxes: Sequence[Boxes]) -> list[tuple[Boxes, Int[np.ndarray, " found"]]]:
-    """Each frame's vehicles, and their identities."""
+def track_road_users(
+    name: str, video: RgbVideo, boxes: Sequence[Boxes]
+) -> list[tuple[Boxes, Int[np.ndarray, " found"]]]:
+    """Each frame's boxes, and their identities."""
     import supervision
     import trackers
 
@@ -44,7 +46,7 @@ def track_vehicles(name: str, video: RgbVideo, boxes: Sequence[Boxes]) -> list[t
     )
     tracked = []
     for frame, found in zip(video, boxes, strict=True):
-        found = found[(found[:, 5] > 0) & (found[:, 2:4] - found[:, :2] > 0.5).all(axis=1)]
+        found = found[(found[:, 2:4] - found[:, :2] > 0.5).all(axis=1)]
         detections = supervision.Detections(found[:, :4], confidence=found[:, 4], data={"row": np.arange(len(found))})
         # BoT-SORT takes the camera's own motion from the frames.
         result = tracker.update(detections, np.ascontiguousarray(frame[..., ::-1]) if name == "botsort" else None)
@@ -71,7 +73,8 @@ def _name_first_detections(tracked: list[tuple[Boxes, np.ndarray]]) -> None:
 def with_depths(
     tracked: Sequence[tuple[Boxes, np.ndarray]], depth: Float[np.ndarray, "time height width"]
 ) -> list[Detections]:
-    return [
-        Detections(boxes[:, :4], boxes[:, 4], np.array([np.median(depths[_region(box)]) for box in boxes]), identities)
-        for (boxes, identities), depths in zip(tracked, depth, strict=True)
-    ]
+    video = []
+    for (boxes, identities), depths in zip(tracked, depth, strict=True):
+        medians = np.array([np.median(depths[_region(box)]) for box in boxes])
+        video.append(Detections(boxes[:, :4], boxes[:, 4], medians, identities, boxes[:, 5] > 0))
+    return video

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from codrive.models.depth import FARTHEST, DepthNet
 from codrive.models.encoders import to_pixels
-from codrive.pipeline.clips.actors import PEOPLE
 from codrive.pipeline.clips.format import Clip, Truth
 from codrive.pipeline.clips.shards import read_clip, read_manifest
 from codrive.pipeline.core import layout
 from codrive.pipeline.core.progress import Progress
 from codrive.pipeline.core.seeds import random_stream
+from codrive.pipeline.evaluate.perceiver import boxed_are_vehicles
 from codrive.pipeline.model_io.latents import clip_cameras
 from codrive.pipeline.params.root import SIMULATED
 
@@ -74,11 +74,10 @@ def _examples_in(clip: Clip, truth: Truth) -> Examples:
 
 def _largest_boxes(clip: Clip, truth: Truth, images: int) -> tuple[Tensor, Tensor]:
     boxes = torch.full((images, MOST_BOXES, 4), torch.nan)
+    are_vehicles = torch.ones(MOST_BOXES, dtype=torch.bool)
     if truth.boxes is not None:
         boxes = torch.cat([torch.from_numpy(truth.boxes).flatten(0, 2).float(), boxes], dim=1)
-    are_vehicles = torch.ones(boxes.shape[1], dtype=torch.bool)
-    for index, kind in enumerate(clip.actors.kinds if clip.actors else [], start=len(clip.meta.vehicles)):
-        are_vehicles[min(index, len(are_vehicles) - 1)] = kind not in PEOPLE
+        are_vehicles = torch.cat([torch.from_numpy(boxed_are_vehicles(clip, truth.boxes.shape[3])), are_vehicles])
     areas = (boxes[..., 2:] - boxes[..., :2]).prod(dim=-1).nan_to_num(0)
     largest = areas.argsort(dim=1, descending=True, stable=True)[:, :MOST_BOXES]
     return boxes.take_along_dim(largest[..., None], dim=1), are_vehicles[largest]

@@ -16,6 +16,7 @@ from codrive.pipeline.fit.depth import Examples, examples_of, optimise
 from codrive.pipeline.params.evaluation import Perception
 
 BATCH = 16
+DECOY_WEIGHT = 3  # a road user's is 1
 
 
 def fit_perception(clips: Sequence[Clip], settings: Perception, device: str) -> DepthNet:
@@ -37,10 +38,10 @@ def _losses(network: DepthNet, batch: Examples, device: str) -> tuple[Tensor, Te
     with fast_autocast(device):
         maps = network.features(_refilmed(decoyed.images).to(device), batch.intrinsics.to(device))
     error = (metres(maps[:, 0]) / batch.depth.to(device)).log().abs() * (1 - opacity)
-    decoy_weights = opacity / opacity.sum(dim=(1, 2), keepdim=True).clamp(min=1)
+    decoy_weights = DECOY_WEIGHT * decoyed.weights.to(device)
     finding, on_users = detection_loss(maps, decoyed.boxes.to(device), batch.are_vehicles.to(device), decoy_weights)
     depth_error = error.mean()
-    return depth_error + 0.1 * finding + 0.1 * (error * on_users).sum() / len(maps), depth_error
+    return depth_error + 0.2 * finding + 0.1 * (error * on_users).sum() / len(maps), depth_error
 
 
 def _refilmed(images: Float[Tensor, "image 3 height width"]) -> Float[Tensor, "image 3 height width"]:

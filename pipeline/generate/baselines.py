@@ -1,7 +1,6 @@
 """Any diffusers image-to-video pipeline, run view by view at its own size and rate."""
 
 import inspect
-import math
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,11 @@ import torch
 from PIL import Image
 from scipy.spatial.transform import Rotation, Slerp
 
+from codrive.models.sizes import latent_frames, video_frames
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.projection import rigid
-from codrive.pipeline.clips.shards import Row, posed_rows, read_clip, write_shard
+from codrive.pipeline.clips.shards import Row, read_clip, write_shard
+from codrive.pipeline.clips.suites import case_rows
 from codrive.pipeline.clips.video import RATE
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.seeds import digest, seed_of
@@ -29,7 +30,7 @@ from codrive.pipeline.runner.units import run_units
 
 def generate_baselines(clips: Path, params: Params, out: Path, store: Path, code: str) -> None:
     """Write a set of clips into `out` for each of the parameters' baselines."""
-    rows = {row["id"]: row for row in posed_rows(clips)}
+    rows = {row["id"]: row for row in case_rows(clips)}
     shared = params.generate.seed, params.clips.crf
     for name, baseline in params.baselines.items():
         generator = partial(BaselineGenerator, baseline, clips.absolute(), *shared, device_type(params.runtime))
@@ -51,6 +52,8 @@ class BaselineGenerator:
             dtype = torch.bfloat16 if device == "cuda" else torch.float32
             self.pipeline = kind.from_pretrained(settings.model, dtype=dtype, use_safetensors=True).to(device)
         self.pipeline.set_progress_bar_config(disable=True)
+        if isinstance(getattr(self.pipeline, "vae", None), diffusers.AutoencoderKLHunyuanVideo15):
+            self.pipeline.vae.enable_tiling()  # whole, it needs more memory than a GPU has
 
         self.accepted = set(inspect.signature(self.pipeline.__call__).parameters)
         needed = {"image", "num_frames", *settings.options}
@@ -75,7 +78,7 @@ class BaselineGenerator:
         settings = self.settings
         meta = clip.meta
         nearest = np.round(np.arange(meta.frames) * settings.rate / RATE).astype(int)
-        count = 4 * math.ceil(nearest[-1] / 4) + 1  # video autoencoders take 4k+1 frames
+        count = video_frames(latent_frames(int(nearest[-1]) + 1))  # video autoencoders take 4k+1 frames
         offered: dict[str, Any] = {
             # Stretched, not cropped, so that stretching back restores the case's field of view.
             "image": Image.fromarray(image).resize((settings.width, settings.height), Image.Resampling.LANCZOS),

@@ -16,6 +16,7 @@ class Cases(Group):
     train_on_the_rest: bool
     max_distance: Positive
     min_shared_view: Share
+    held_out: Natural = 12
 
 
 class Baseline(Group):
@@ -70,6 +71,7 @@ class Evaluate(Group):
     tracker: Literal["bytetrack", "botsort"]
     matcher: Literal["flow", "sift"]
     camera_height: Positive | None
+    vehicle_box: Literal["road", "cameras"] = "road"
     video_features: VideoFeatures | None
     image_features: ImageFeatures | None
 

@@ -14,6 +14,8 @@ SIMULATED = ("pairs", "stand_in")
 BACKBONE_PATCH = 16  # pixels to a latent's side in HunyuanVideo-1.5
 PIXEL_PATCH = 8  # pixels to a token's side in the small generator
 REAL = "real"  # in a task, every entry of `sources`
+OWN_METHODS = ("codrive", "before", "reprojection", "recorded", "exact", "frozen", "blurred")
+METRICS_SECTIONS = ("long", "held_out", "undefined", "protocol")  # the keys of metrics.json that are not methods
 SourceName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
 
 
@@ -60,7 +62,7 @@ class Params(Group):
     def _sources_are_known(self) -> Self:
         if taken := self.sources.keys() & {*SIMULATED, REAL, "benchmark"}:
             raise ValueError(f"sources: the name '{min(taken)}' is reserved; choose another")
-        if taken := self.baselines.keys() & {"codrive", "reprojection", "recorded", "exact", "frozen", "blurred"}:
+        if taken := self.baselines.keys() & {*OWN_METHODS, *METRICS_SECTIONS}:
             raise ValueError(f"baselines: the name '{min(taken)}' is reserved; choose another")
         if unknown := set(self.cases.real_sources) - self.sources.keys():
             raise ValueError(f"cases.real_sources names '{min(unknown)}', which is not under `sources`")

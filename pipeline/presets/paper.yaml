@@ -103,11 +103,12 @@ train:
     tasks: [{sources: [pairs], vehicles: 2}, {sources: [real], min_views: 3}]
 sampler: {steps: 50, guidance: 6, shift: 5}
 generate: {loss_times: 2}
-cases: {frames: 61, simulated: 100, real: 100, real_sources: [openmars]}
+cases: {frames: 61, simulated: 100, real: 100, real_sources: [openmars], held_out: 0}
 evaluate:
   depth: {kind: unidepth, model: lpiccinelli/unidepth-v2-vitl14}
   detector: {kind: transformers, model: PekingU/rtdetr_v2_r101vd}
   matcher: sift
+  vehicle_box: cameras
   video_features: {kind: i3d, model: null}
 ablations:
   mixing:

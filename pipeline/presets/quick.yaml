@@ -101,6 +101,7 @@ cases: # the benchmark, chosen from simulate.benchmark and from real multi-vehic
   train_on_the_rest: false # not in the paper: those sources' scenes outside the benchmark are trained on
   max_distance: 35 # metres, at the vehicles' closest
   min_shared_view: 0.05 # share of the nearby ground that one vehicle sees and the other sees too
+  held_out: 12 # at most this many clips of your sources' test split are scored too, in a table of their own
 
 caption: # for clips that have no description
   file: # a CSV with the columns name and caption; the back end describes only the clips that it leaves out
@@ -239,6 +240,7 @@ evaluate:
   tracker: bytetrack # bytetrack or botsort
   matcher: flow # flow, or DrivingGen's sift
   camera_height: # in metres; when given, odometry takes its scale from the road and not from depth
+  vehicle_box: road # a camera vehicle's box stands on the road; the paper's is centred on its cameras
   video_features: {kind: dinov2, model: facebook/dinov2-small} # i3d gives FVD; dinov2 gives FDD
   image_features: # inception gives FID; dinov2 gives FDD_image
 

@@ -34,7 +34,10 @@ def tiled(
                 video[vehicle, view, time], size, interpolation=cv2.INTER_CUBIC if width < size[0] else cv2.INTER_AREA
             )
             if mark := marks.get((vehicle, view, time)):
-                for box, colour in [(mark["expected"], EXPECTED), *((box, DETECTED) for box in mark["detected"])]:
+                for box, colour in [
+                    *((box, EXPECTED) for box in mark["vehicles"]),
+                    *((box, DETECTED) for box in mark["detected"]),
+                ]:
                     left, top, right, bottom = (round(edge * size[0] / width) for edge in box)
                     cv2.rectangle(tile, (left, top), (right, bottom), colour)
             x = vehicle * rig_width + view * size[0]

@@ -1,4 +1,4 @@
-"""Generates every benchmark case, with the trained model or with the baselines."""
+"""Generates every case with the trained model, or the benchmark's with the baselines."""
 
 import json
 
@@ -10,9 +10,9 @@ def run(context: Context) -> None:
     # The libraries are imported late: torch takes seconds to load, and often there are no baselines.
     params = context.params
     if context.item != "baselines":
-        from codrive.pipeline.generate.cases import generate_cases
+        from codrive.pipeline.generate.cases import generate_suites
 
-        generate_cases(layout.BENCHMARK, layout.MODEL, None, params, layout.GENERATED, context.state, context.code)
+        generate_suites(params, context.state, context.code)
         return
 
     layout.BASELINES.mkdir(parents=True, exist_ok=True)

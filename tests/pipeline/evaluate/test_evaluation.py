@@ -15,11 +15,13 @@ from codrive.pipeline.clips.format import Calibration, Truth
 from codrive.pipeline.clips.shards import read_clips, write_shard
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.evaluate.analyses import agreement, sensitivity
+from codrive.pipeline.evaluate.case_scores import CaseScores
 from codrive.pipeline.evaluate.case_selection import shared_view
 from codrive.pipeline.evaluate.cases import shortened
 from codrive.pipeline.evaluate.methods import Method
 from codrive.pipeline.evaluate.perceiver import Perceiver
-from codrive.pipeline.evaluate.scoring import CaseScores, Scorer, score_control, score_instances
+from codrive.pipeline.evaluate.scoring import Scorer, score_control
+from codrive.pipeline.evaluate.targets import Targets, score_instances
 from codrive.pipeline.generate.cases import generate_folder
 from codrive.pipeline.params.files import preset, validated, with_overrides
 from codrive.pipeline.runner.stage import Context
@@ -99,9 +101,9 @@ def test_hit_is_high_in_place_and_low_four_metres_aside(clips, tracker):
     for sideways in (0, 4):
         scores = CaseScores()
         for clip in clips.values():
-            score_instances(
-                scores, frames := clip.frames(), clip.calibration, scorer().perceive(clip, frames), tracker, sideways
-            )
+            frames = clip.frames()
+            targets = Targets.of(clip, params().evaluate, sideways)
+            score_instances(scores, frames, clip.calibration, targets, scorer().perceive(clip, frames), tracker)
         hits[sideways] = np.mean(scores.observations["hit"])
     assert hits[0] >= 0.9
     assert hits[4] <= 0.3
@@ -118,8 +120,10 @@ def test_hit_is_high_in_place_and_low_four_metres_aside(clips, tracker):
 )
 def test_a_wrong_video_scores_worse_than_the_recording(clips, index, worse):
     def means(index):
-        cases = [scorer().score(*showing(clip, index)).observations for clip in clips.values()]
-        return {metric: np.mean(np.concatenate([case[metric] for case in cases])) for metric in worse}
+        scores = CaseScores()
+        for clip in clips.values():
+            scorer().score_geometry(scores, *showing(clip, index))
+        return {metric: np.mean(scores.observations[metric]) for metric in worse}
 
     right, wrong = means(np.s_[:]), means(index)
     assert all(
@@ -153,7 +157,7 @@ def test_other_rates_are_resampled_by_time(clips, tmp_path, rate, shown):
     clip = shortened(clips[ONCOMING], 5, 10)
     for camera in clip.meta.cameras:
         write_video(tmp_path / clip.id / f"{camera}.mp4", numbered_frames(12, 60, 96), rate)
-    frames = Method("external", tmp_path).frames(clip, clip.frames())
+    frames = Method("external", tmp_path).frames(clip, clip.frames(), pytest.fail)
     tens, ones = ((frames[1, 2, :, [5, -5], 40, 0] - 20.0) / 18).round()
     assert (10 * tens + ones).tolist() == shown
 
@@ -164,7 +168,7 @@ def test_a_missing_view_and_a_short_video_are_named(clips, tmp_path):
     with pytest.raises(UserError, match=r"a_center\.mp4 is missing"):
         method.stamp(clip.id, clip.meta.cameras)
     with pytest.raises(UserError, match=r"a_left\.mp4 ends after 0\.5 s, and the case lasts 1\.2 s"):
-        method.frames(clip, clip.frames())
+        method.frames(clip, clip.frames(), pytest.fail)
 
 
 def test_exported_cases_come_back_as_an_external_method(workspace):

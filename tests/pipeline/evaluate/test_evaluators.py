@@ -70,11 +70,11 @@ class LikeI3D(torch.nn.Module):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_i3d_gets_the_standard_input_and_loads_only_a_known_file(tmp_path):
-    torch.jit.script(LikeI3D()).save(path := tmp_path / "i3d.pt")
+    torch.jit._script.script(LikeI3D()).save(path := tmp_path / "i3d.pt")
     with pytest.raises(UserError, match="SHA-256"):
         load_extractor("fvd", VideoFeatures(kind="i3d", model=str(path)), "cpu")
     trusted = VideoFeatures(kind="i3d", model=str(path), sha256=hashlib.sha256(path.read_bytes()).hexdigest())
-    videos = torch.zeros(2, 12, 3, 24, 40)
+    videos = torch.zeros(2, 12, 3, 24, 40, dtype=torch.uint8)
     videos[:, 0] = 255
     assert load_extractor("fvd", trusted, "cpu")(videos).tolist() == [pytest.approx([1, 3, 12, 224, 224, -1, 1])] * 2
 

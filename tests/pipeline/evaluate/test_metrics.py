@@ -10,15 +10,18 @@ from scipy.linalg import sqrtm
 from scipy.signal import savgol_filter
 from scipy.spatial.transform import Rotation
 
+from codrive.pipeline.clips.actors import box_corners
 from codrive.pipeline.clips.projection import rigid
 from codrive.pipeline.evaluate.analyses import rank_agreement
+from codrive.pipeline.evaluate.case_scores import CaseScores
 from codrive.pipeline.evaluate.case_selection import balanced
+from codrive.pipeline.evaluate.charges import settled
 from codrive.pipeline.evaluate.frechet import frechet_distance
 from codrive.pipeline.evaluate.instances import Detections, Expected, expected, localisation_errors, soft_hit
 from codrive.pipeline.evaluate.odometry import chained
 from codrive.pipeline.evaluate.scenes import LiftedView, scene_errors
 from codrive.pipeline.evaluate.summary import METRICS, over_common_hits, table
-from codrive.pipeline.evaluate.trajectories import ade, aligned, dtw
+from codrive.pipeline.evaluate.trajectories import ade, aligned, commanded_path, dtw, dtw_so_far
 
 randoms = st.integers(0, 10**6).map(np.random.default_rng)
 LOOKING_EAST = np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]])
@@ -32,10 +35,28 @@ def lens(width, height, focal):
     return np.array([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]])
 
 
+def turned(degrees):
+    return Rotation.from_euler("z", degrees, degrees=True).as_matrix()[:2, :2].T
+
+
+def test_alignment_does_not_turn_a_path_round():
+    line = np.column_stack([np.arange(5.0), np.zeros(5)])
+    assert ade(*aligned(-line, line)) == pytest.approx(2 * 2 * math.sin(math.radians(170 / 2)))
+    assert ade(*aligned(line @ turned(-70), line)) == pytest.approx(2)  # 60 degrees remain
+
+
+@given(randoms)
+def test_the_commanded_path_is_seen_from_the_first_camera(random):
+    x, y, yaw = random.uniform(-3, 3, 3)
+    cos, sin = math.cos(yaw), math.sin(yaw)
+    cameras = [camera(x, y, yaw), camera(x + 5 * cos - 2 * sin, y + 5 * sin + 2 * cos, yaw + 1)]
+    assert commanded_path(np.array(cameras)) == pytest.approx(np.array([[0, 0], [5, 2]]))
+
+
 def test_ade_and_dtw_by_hand():
     line = np.column_stack([np.arange(5.0), np.zeros(5)])
-    # Half the speed, heading north: the turn is free, and the scale is not.
-    recovered, commanded = aligned(line[:, ::-1] / 2 + 7, line)
+    # Half the speed, 8 degrees to the left: so small a turn is free, and the scale is not.
+    recovered, commanded = aligned(line @ turned(8) / 2, line)
     assert ade(recovered, commanded) == pytest.approx((0 + 0.5 + 1 + 1.5 + 2) / 5)
     # One best warp pairs 0-0, 0.5-0, 1-1, 1.5-2, 2-3 and 2-4.
     assert dtw(recovered, commanded) == pytest.approx(0.5 + 0.5 + 1 + 2)
@@ -43,11 +64,9 @@ def test_ade_and_dtw_by_hand():
 
 @given(randoms)
 def test_ade_and_dtw_against_the_equations(random):
-    p, g = np.cumsum(random.normal(0.4, 1, (2, 12, 2)), axis=1)
+    g = np.cumsum(random.normal(1, 1, (12, 2)), axis=0)
+    p = (g + random.normal(0, 0.3, (12, 2))) @ turned(random.uniform(-5, 5))
     found, wanted = aligned(p, g)
-    p, g = p - p[0], g - g[0]
-    x, y = next(point for point in g if np.linalg.norm(point) >= 1)
-    g = g @ np.array([[x, -y], [y, x]]) / math.hypot(x, y)
     u, _, vt = np.linalg.svd(p.T @ g)
     p = p @ u @ np.diag([1, np.linalg.det(u @ vt)]) @ vt
     p, g = savgol_filter(p, 5, 3, axis=0), savgol_filter(g, 5, 3, axis=0)
@@ -56,13 +75,13 @@ def test_ade_and_dtw_against_the_equations(random):
     costs[0, 0] = 0
     for i, j in np.ndindex(12, 12):
         costs[i + 1, j + 1] = math.dist(p[i], g[j]) + min(costs[i, j + 1], costs[i + 1, j], costs[i, j])
-    assert dtw(found, wanted) == pytest.approx(costs[12, 12])
+    assert dtw_so_far(found, wanted) == pytest.approx(costs.diagonal()[1:])
 
 
-def test_a_failed_step_repeats_the_last_and_is_counted():
+def test_a_failed_step_goes_nowhere_and_is_counted():
     forward = rigid(np.eye(3), np.array([0, 0, -2.0]))
     path, failures = chained([None, forward, None, forward])
-    assert path.tolist() == [[0, 0], [0, 0], [2, 0], [4, 0], [6, 0]]
+    assert path.tolist() == [[0, 0], [0, 0], [2, 0], [2, 0], [4, 0]]
     assert failures == 2
 
 
@@ -141,18 +160,18 @@ def test_cd_and_re_hold_for_tall_images_far_from_the_origin():
 
 
 def test_the_gates_and_the_box_by_hand():
-    places = [(-10, 0), (200, 0), (36, 0, np.pi / 2), (10, 6.5), (12.3, 0)]
-    rig = np.array([[camera(*place)] for place in places])
-    target = expected(rig, np.array([camera()] * 5), lens(640, 384, 457), 384, 640)
-    assert target.gates == ["behind", "too_small", "too_far", "touches_edge", "scored"]
-    # The box's near face is 10 m away, 1.9 m wide and 1.6 m high.
-    assert target.boxes[4] == pytest.approx([320 - 43.415, 192 - 36.56, 320 + 43.415, 192 + 36.56])
+    places = [(-10, 0, 0), (200, 0, 0), (36, 0, np.pi / 2), (10, 6.5, 0), (12.3, 0, 0), (12.3, 0, 0)]
+    corners = box_corners(np.array([[(x, y, 0, yaw)] for x, y, yaw in places]), np.array([4.6, 1.9, 1.6]))
+    present = np.arange(6)[:, None] < 5
+    (target,) = expected(corners, present, np.array([camera()] * 6), lens(640, 384, 457), 384, 640)
+    assert target.gates == ["behind", "too_small", "too_far", "touches_edge", "scored", "absent"]
+    # The near face is 10 m away and 1.9 m wide. The roof is 5 cm below the camera, and ends 14.6 m away.
+    assert target.boxes[4] == pytest.approx([320 - 43.415, 192 + 457 * 0.05 / 14.6, 320 + 43.415, 192 + 45.7 * 1.65])
 
 
 def found(boxes, depths, tracks):
-    return Detections(
-        np.reshape(boxes, (-1, 4)).astype(float), np.ones(len(depths)), np.array(depths, float), np.array(tracks)
-    )
+    sure = np.ones(len(depths))
+    return Detections(np.reshape(boxes, (-1, 4)) * 1.0, sure, np.array(depths, float), np.array(tracks), sure > 0)
 
 
 def test_hit_and_le_by_hand():
@@ -167,10 +186,13 @@ def test_hit_and_le_by_hand():
         found([exact], [24], [-1]),
     ]
     # Track 2 covers too little. Track 1 covers 3/4; its deviation 0.5 and depth error 0.35 each score a half.
-    assert soft_hit(target, video) == pytest.approx(0.75 * 0.5 * 0.5)
+    assert soft_hit(target, video) == (
+        pytest.approx(0.75 * 0.5 * 0.5),
+        pytest.approx({0: 0.25, 1: 0.25, 2: 0.25, 3: 0}),
+    )
     errors = localisation_errors(target, video, np.array([camera()] * 4), lens(200, 200, 100))
     assert errors == pytest.approx(dict(enumerate([3, math.hypot(7, 6.75), math.hypot(7, 6.75), 4])))
-    assert soft_hit(target, [found([], [], [])] * 4) == 0
+    assert soft_hit(target, [found([], [], [])] * 4)[0] == 0
 
 
 @given(randoms)
@@ -208,7 +230,7 @@ def test_hit_and_le_against_the_equations(random):
                 [kernel(abs(video[t].depths[i] - target.depths[t]) / target.depths[t], 0.3, 0.4) for t, i in shared]
             )
             candidates.append((delta, len(shared) / len(window) * kernel(delta, 0.4, 0.6) * g))
-    assert soft_hit(target, video) == pytest.approx(min(candidates)[1] if candidates else 0)
+    assert soft_hit(target, video)[0] == pytest.approx(min(candidates)[1] if candidates else 0)
 
     errors = []
     for t in window:
@@ -252,7 +274,40 @@ def test_observations_are_pooled_and_undefined_scores_are_null():
     assert "static scene" in cells["cd"]["reason"]
 
 
-def test_missing_the_hard_observations_gains_nothing_over_common_hits():
+def test_missing_the_hard_sightings_does_not_lower_le():
+    bold = record(0, "bold", le=[1, 2, 3, 9, 9])
+    shy = record(0, "shy", le=[1, 2, 3], le_missed=2)
+    cells = table([bold, shy, record(0, "shyer", le=[1, 2], le_missed=3)])
+    assert [cells[method]["le"]["value"] for method in ("bold", "shy", "shyer")] == [3, 3, None]
+    assert "missed (3 of 5)" in cells["shyer"]["le"]["reason"]
+
+
+def scene_scores(errors, credited=4):
+    return CaseScores(timelines={"re": list(errors.items())}, credits=[[credited]])
+
+
+@given(randoms, st.integers(0, 4))
+def test_losing_frames_does_not_lower_re_below_what_freezing_them_would(random, credited):
+    own, frozen, recorded = (dict(enumerate(errors)) for errors in random.random((3, 4)))
+
+    def settled_re(scores):
+        return settled(scores, scene_scores(frozen), scene_scores(recorded), 4)[0]["re"][0]
+
+    assert settled_re(scene_scores(own)) == pytest.approx(np.mean(list(own.values())))
+    assert settled_re(scene_scores(own, credited)) >= settled_re(scene_scores(own))
+    without_values = scene_scores({time: own[time] for time in range(credited)})
+    freezing = scene_scores(frozen | {time: own[time] for time in range(credited)})
+    assert settled_re(without_values) >= settled_re(freezing)
+
+
+def test_a_score_that_rests_on_too_little_is_undefined_with_its_reason():
+    cell = table([record(0, "m", ade=[0.1], ade_evidence=[3, 16]), record(1, "m", ade=[1], ade_evidence=[4, 16])])["m"][
+        "ade"
+    ]
+    assert (cell["value"], cell["reason"]) == (None, "odometry could follow only 7 of 32 steps")
+
+
+def test_two_methods_are_compared_over_their_common_hits():
     records = [
         record(0, "bold", le=[1, 9, 9]) | {"le_at": ["near", "far", "farther"]},
         record(0, "shy", le=[2]) | {"le_at": ["near"]},

@@ -25,7 +25,8 @@ def test_a_second_run_does_nothing(finished):
 
 def test_the_report_has_scores_and_every_file_it_shows(finished):
     metrics = finished.json("reports/metrics.json")
-    assert set(metrics) == {"codrive", "reprojection", "frozen", "blurred", "recorded", "exact"}
+    methods = {"codrive", "reprojection", "frozen", "blurred", "recorded", "exact"}
+    assert set(metrics) == methods | {"long", "undefined", "protocol"}
     assert metrics["blurred"]["psnr"] > metrics["frozen"]["psnr"]
     page = (finished.root / "reports/index.html").read_text()
     assert f"{metrics['codrive']['pose_loss_ratio']:.2f}" in page
