@@ -182,8 +182,11 @@ stages:
       - .codrive/fingerprints/report
       - data/captions.parquet
       - data/benchmark
+      - data/held_out
+      - data/clips/simulated/long/manifest.parquet
       - outputs/scores
       - outputs/generated
+      - outputs/baselines
       - outputs/logs
       - outputs/model
       - reports/metrics.json

@@ -11,8 +11,9 @@ import cv2
 import numpy as np
 
 from codrive.pipeline.clips.cropping import Crop, upright_size
-from codrive.pipeline.clips.footage import VIDEOS, Footage, Images, Video, first_picture, numbered_images
+from codrive.pipeline.clips.footage import VIDEOS, Footage, Images, Video, first_picture
 from codrive.pipeline.clips.format import Clip, Meta
+from codrive.pipeline.clips.image_order import numbered_images
 from codrive.pipeline.clips.shards import MANIFEST, Row, read_clip, read_manifest
 from codrive.pipeline.clips.video import RATE
 from codrive.pipeline.core import layout

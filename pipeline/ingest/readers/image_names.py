@@ -1,6 +1,5 @@
 """The order and the times of a folder's images, from their names."""
 
-import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from itertools import pairwise
@@ -10,24 +9,19 @@ from statistics import median_low
 import numpy as np
 from jaxtyping import Float64
 
-from codrive.pipeline.clips.footage import IMAGES
+from codrive.pipeline.clips.image_order import NUMBER, numbered_images, numbers_in
 from codrive.pipeline.ingest.checks import Rejected
 
-NUMBER = re.compile(r"\d+(?:\.\d+)?")
 NO_ORDER = "no order"
 EPOCH = (10**9, 2 * 10**9)  # seconds since 1970, from 2001 to 2033
 
 
-def _numbers(path: Path) -> list[Decimal]:
-    return [Decimal(number) for number in NUMBER.findall(path.stem)]
-
-
 def in_order(files: Iterable[Path]) -> list[Path]:
-    """The images among the files, with 2.png before 10.png, and 1.15.png before 1.2.png."""
-    images = sorted((path for path in files if path.suffix.lower() in IMAGES), key=_numbers)
+    """The images among the files, if their names leave no doubt of their order."""
+    images = numbered_images(files)
     for earlier, later in pairwise(images):
         is_alike = NUMBER.split(earlier.stem.lower()) == NUMBER.split(later.stem.lower())
-        if not is_alike or _numbers(earlier) == _numbers(later):
+        if not is_alike or numbers_in(earlier) == numbers_in(later):
             raise Rejected(
                 NO_ORDER,
                 f"the order of {earlier.name} and {later.name} is not clear. "
@@ -38,7 +32,7 @@ def in_order(files: Iterable[Path]) -> list[Path]:
 
 def times_from_names(images: Sequence[Path], rate: float) -> Float64[np.ndarray, " frame"]:
     """Names that are times give them. Other numbers count frames at `rate`, so that a missing one leaves a gap."""
-    fields = [field for field in zip(*map(_numbers, images), strict=True) if len(set(field)) > 1]
+    fields = [field for field in zip(*map(numbers_in, images), strict=True) if len(set(field)) > 1]
     if not fields or len(set(fields[0])) < len(images):  # one image, or a date and a time in several parts
         return np.arange(len(images)) / rate
     numbers = fields[0]

@@ -31,8 +31,9 @@ def test_the_report_has_scores_and_every_file_it_shows(finished):
     page = (finished.root / "reports/index.html").read_text()
     assert f"{metrics['codrive']['pose_loss_ratio']:.2f}" in page
     assert "stand in for real posed data" in page
-    shown = re.findall(r'src="(.+?)"', page)
-    assert len(shown) == 5
+    videos = [f"assets/{name}.mp4" for name in re.findall(r'<option value="(.+?)"', page)]
+    assert len(videos) == 3
+    shown = [*re.findall(r'src="(.+?)"', page), *videos]
     assert all((finished.root / "reports" / path).stat().st_size > 1000 for path in shown)
 
 
