@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 VLLM ?= build/vllm-cpu
 
-.PHONY: run test test-slow test-vllm drill lint bench install system
+.PHONY: run test test-slow test-vllm drill lint bench gpu-check install system
 
 run: $(INSTALLED)
 	$(BIN)/dvc repro
@@ -35,6 +35,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(if $(wildcard $(VLLM)),CODRIVE_VLLM=$(abspath $(VLLM))) $(BIN)/python -m benchmarks $(CASES)
+
+gpu-check: $(INSTALLED)
+	$(BIN)/python -m benchmarks.gpu_check $(OPTIONS)
 
 install: $(INSTALLED)
 

@@ -10,7 +10,19 @@ from pathlib import Path
 from typing import Any
 
 CASES = (
-    *("denoiser", "training", "convoy", "vae", "loading", "odometry", "metrics", "planner", "simulator", "workers"),
+    *(
+        "denoiser",
+        "training",
+        "trace",
+        "convoy",
+        "vae",
+        "loading",
+        "odometry",
+        "metrics",
+        "planner",
+        "simulator",
+        "workers",
+    ),
     *("nuscenes", "waymo", "cutting", "captioning", "commands", "sampling"),
 )
 REPORT = Path("reports/speed.json")

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import psutil
 import torch
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -64,6 +63,8 @@ def seconds(*rivals: Callable[[], object], rounds: int = 5) -> list[float]:
 @contextmanager
 def resident_peak(peaks: list[float]) -> Iterator[None]:
     """Appends the most that this process and its children grew by, in MB, as sampled ten times a second."""
+
+    import psutil  # here, as the GPU check does without it
 
     def resident() -> float:
         total = 0

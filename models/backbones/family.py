@@ -15,6 +15,8 @@ from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from codrive.models.catalogue import TextPath
+
 Wide = Float[Tensor, "batch channel time height wide"]  # every view side by side (equation 1)
 Tokens = Float[Tensor, "rig time token width"]  # a rig is one vehicle of one sample; tokens run by view, row, column
 TimeEmbedding = Float[Tensor, "rig #time 1 feature"]  # broadcasts against `Tokens`
@@ -86,6 +88,7 @@ class Family(ABC):
     extra_arguments: ClassVar[tuple[str, ...]] = ()  # what `DenoiserInputs.extras` may hold
     replaces_known: ClassVar[bool] = False  # whether known frames stand in for noisy ones, and so are not predicted
     context: ClassVar[int] = 0  # latent frames that are a clean context even in a model that is not causal
+    text_path: ClassVar[TextPath] = "none"  # for counting a block's arithmetic
     stock_classes: ClassVar[tuple[type, ...]] = ()  # diffusers' denoiser, VAE and pipeline
 
     heads: int

@@ -78,6 +78,7 @@ class Hunyuan(Family):
     adapted = r"transformer_blocks\.\d+\.(attn\.(to_[qkv]|to_out\.0|add_[qkv]_proj|to_add_out)|ff\w*\.net\.(0\.proj|2))"
     seldom_used = ("context_embedder_2",)  # only prompts with quotes reach it
     extra_arguments = ("timestep_r", "encoder_hidden_states_2", "encoder_attention_mask_2", "image_embeds")
+    text_path = "joint"
     stock_classes = (HunyuanVideo15Transformer3DModel, AutoencoderKLHunyuanVideo15, HunyuanVideo15ImageToVideoPipeline)
 
     def __init__(self, config: Mapping[str, Any]) -> None:

@@ -13,9 +13,10 @@ from torch import Tensor, nn
 from codrive.models.attention import AttentionPlan, Projections, attention
 from codrive.models.backbones.family import ConditionTokens, DenoiserInputs, Family, TimeEmbedding, Tokens, View, Wide
 from codrive.models.backbones.layers import adopt, gated, layer_normalised, modulated, rms_normalised, with_defaults
+from codrive.models.catalogue import WAN
 from codrive.models.scratch import zeroed
 
-TEXT_TOKENS = 512  # Wan was trained on prompts filled up with zeros to this length, and attends to the zeros too
+TEXT_TOKENS = WAN.condition_tokens  # Wan's prompts are filled up with zeros to this length, and it attends to those too
 GUIDANCE = 5.0  # the default of diffusers' call
 
 
@@ -65,6 +66,7 @@ def _project(attn: Any, tokens: Tensor, attended: Tensor) -> Projections:
 class Wan(Family):
     adapted = r"blocks\.\d+\.(attn[12]\.(to_[qkv]|to_out\.0)|ffn\.net\.(0\.proj|2))"
     replaces_known = True
+    text_path = "cross"
     stock_classes = (WanTransformer3DModel, AutoencoderKLWan, WanImageToVideoPipeline, WanPipeline)
     rope_theta = 10000.0
 

@@ -219,14 +219,19 @@ def export_nuscenes(
 
 @app.command()
 def estimate(
-    gpu_memory: Annotated[float, typer.Option(min=1, help="GB.")] = 80,
-    teraflops: Annotated[float, typer.Option(min=0.001, help="What a GPU sustains.")] = 400,
+    gpu: Annotated[str, typer.Option(help="The card, such as 4090, a100 or h100.")] = "h100",
+    gpu_memory: Annotated[float | None, typer.Option(min=1, help="GB, in place of the card's.")] = None,
+    teraflops: Annotated[
+        float | None, typer.Option(min=0.001, help="What it sustains, in place of the card's.")
+    ] = None,
     overrides: Overrides = None,
 ) -> None:
     """Tokens, epochs, memory, disk and GPU-hours for each phase of training."""
+    from codrive.pipeline.train.cards import Card, card_named
     from codrive.pipeline.train.estimate import print_estimates
 
-    print_estimates(_params("estimate", overrides), gpu_memory, teraflops)
+    card = card_named(gpu)
+    print_estimates(_params("estimate", overrides), Card(gpu_memory or card.gigabytes, teraflops or card.teraflops))
 
 
 @app.command()

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.model_io.backbone import describe_backbone, licence_notice
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.train.estimate import disk_gigabytes, require_gpus
 
@@ -102,6 +103,8 @@ def checks(params: Params) -> Iterator[tuple[str, Callable[[], str]]]:
             program,
             partial(_require, shutil.which(program), "it is not on PATH. Install it, or activate the environment."),
         )
+    if pretrained := params.model.pretrained:
+        yield "licence", lambda: licence_notice(describe_backbone(pretrained)[0])
     yield "GPU", partial(require_gpus, params)
     yield "disk", partial(_disk, params)
     sets = [cases for cases in params.simulate.sets.values() if cases.cases and not params.runtime.collection]

@@ -7,7 +7,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from codrive.models.catalogue import recognised
 from codrive.pipeline.core.errors import UserError
+from codrive.pipeline.model_io.backbone import licence_notice
 from codrive.pipeline.params.files import PARAMS, preset, validated, with_overrides, write_yaml
 from codrive.pipeline.runner.graph import TEMPLATES
 
@@ -23,7 +25,9 @@ COPIED = {
 
 def init_workspace(folder: Path, name: str, overrides: Sequence[str] = ()) -> None:
     values = with_overrides(preset(name), overrides)
-    validated(values, "--set", for_training=True)
+    params = validated(values, "--set", for_training=True)
+    if backbone := params.model.pretrained and recognised(params.model.pretrained):
+        print(licence_notice(backbone))
     for taken in (PARAMS.name, ".dvc", *COPIED.values()):
         if (folder / taken).exists():
             raise UserError(f"{folder / taken} exists already. Choose another folder.")

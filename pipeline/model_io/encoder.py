@@ -12,7 +12,7 @@ from codrive.pipeline.params.data import Size
 
 class Encoder:
     def __init__(self, encoders: Path, clips: Path, sizes: tuple[Size, ...], device: str) -> None:
-        self.pipeline = load_pipeline(encoders, device)
+        self.pipeline = load_pipeline(encoders, device, beside_denoiser=False)
         self.clips = clips
         self.sizes = sizes
 

@@ -25,7 +25,8 @@ def export_model(denoiser: Path, params: Params, out: Path, copy_tree: Callable[
     index = "model_index.json"
     scheduler = "scheduler/scheduler_config.json"
     _copy_changed(layout.ENCODERS / index, out / index, transformer=transformer, **defaults, **size)
-    _copy_changed(layout.ENCODERS / scheduler, out / scheduler, shift=sampler.shift)
+    shift = "flow_shift" if "flow_shift" in (layout.ENCODERS / scheduler).read_text() else "shift"  # UniPC's name
+    _copy_changed(layout.ENCODERS / scheduler, out / scheduler, **{shift: sampler.shift})
 
 
 def _copy_changed(source: Path, out: Path, **changes: object) -> None:

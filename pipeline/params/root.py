@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, StringConstraints, model_validator
 
+from codrive.models.catalogue import HUNYUAN, recognised
 from codrive.pipeline.params.base import Count, Group, Location, Natural, Positive
 from codrive.pipeline.params.data import KINDS, Cache, Caption, ClipSize, Encoders, Size, Source, Vllm
 from codrive.pipeline.params.evaluation import Baseline, Cases, Evaluate, Perception
@@ -11,7 +12,6 @@ from codrive.pipeline.params.simulation import Carla, Simulate
 from codrive.pipeline.params.training import Generate, Model, Sampler, Train, Training
 
 SIMULATED = ("pairs", "stand_in")
-BACKBONE_PATCH = 16  # pixels to a latent's side in HunyuanVideo-1.5
 PIXEL_PATCH = 8  # pixels to a token's side in the small generator
 REAL = "real"  # in a task, every entry of `sources`
 OWN_METHODS = ("codrive", "before", "reprojection", "recorded", "exact", "frozen", "blurred")
@@ -88,13 +88,14 @@ class Params(Group):
 
     def check_trainable(self) -> None:
         """Rules that only bind the whole pipeline; `codrive ingest` may cut clips of any size."""
-        patch = BACKBONE_PATCH if self.model.pretrained else self.encoders.codec_patch
+        pretrained = self.model.pretrained
+        patch = (recognised(pretrained) or HUNYUAN).token_side if pretrained else self.encoders.codec_patch
         shapes = [shape for stage in self.train.stages.values() for phase in stage.phases for shape in phase.shapes]
         sizes: list[ClipSize | Size] = [self.clips, *self.cache.sizes, *shapes]
         for height, width in ((size.height, size.width) for size in sizes):
             if height % patch or width % patch:
                 raise ValueError(
-                    f"heights and widths must be multiples of {patch}, a latent's side; {height}x{width} is not"
+                    f"heights and widths must be multiples of {patch}, a token's side; {height}x{width} is not"
                 )
         if max((shape.frames for shape in shapes), default=0) > self.clips.frames:
             raise ValueError(f"a training stage has a shape that is longer than clips.frames ({self.clips.frames})")

@@ -14,7 +14,7 @@ cases: {simulated: 48, real: 0, real_sources: []}
 caption: {backend: local, model: Qwen/Qwen3-VL-8B-Instruct}
 cache: {clips: all, sizes: []}
 train:
-  recipe: {optimizer: adamw, lora_rank: 64, warmup_steps: 50, validation_clips: 8}
+  recipe: {lora_rank: 64, warmup_steps: 50, validation_clips: 8}
   stage1: {steps: 300, batch: 4, learning_rate: 1.0e-4, final_learning_rate: 1.0e-4, shapes: []}
   stage2: {steps: 4000, batch: 4, learning_rate: 1.0e-4, final_learning_rate: 1.0e-4, shapes: [], then: null}
   stage3: {steps: 2000, batch: 2, learning_rate: 1.0e-4, final_learning_rate: 1.0e-4, shapes: [], then: null}

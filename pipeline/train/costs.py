@@ -1,22 +1,36 @@
 """The arithmetic, memory and workers that a training step takes, from the model's dimensions alone."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from codrive.pipeline.core import layout
+from codrive.models.catalogue import SMALL_CARD_GIGABYTES, Pretrained, TextPath
+from codrive.models.sizes import latent_frames
 from codrive.pipeline.core.errors import UserError
-from codrive.pipeline.params.root import BACKBONE_PATCH, Params
+from codrive.pipeline.model_io.backbone import describe_backbone
+from codrive.pipeline.params.root import Params
 from codrive.pipeline.params.training import Recipe, Shape, Task, Training
 
-HUNYUAN = {"num_layers": 54, "num_attention_heads": 16, "attention_head_dim": 128, "mlp_ratio": 4.0}
-CONDITION_TOKENS = 850  # SigLIP's 729, and a caption
-SAVED_WIDTHS = 46  # that a block keeps of each token for its backward pass, in bf16
-ENCODER_GB = 24.0  # Qwen2.5-VL, byT5, SigLIP and the VAE in bf16, and the VAE's working memory
-VAE_FLOPS_A_PIXEL = 1.4e7
-RESERVE_GB = 4.0  # CUDA, NCCL and fragmentation
+SAVED_WIDTHS = 46  # that a small model's block keeps of each token for its backward pass
+CUDA_GIGABYTES = 0.6
+NCCL_GIGABYTES = 2.0
+FRAGMENTATION = 1.05
+VISITING_GIGABYTES = 2.1  # the largest layer of a text encoder that takes turns: its vocabulary
+
+
+class Flops(NamedTuple):
+    """Of one forward pass."""
+
+    linear: float
+    attention: float
+
+    @property
+    def total(self) -> float:
+        return self.linear + self.attention
+
+    def of_step(self, lora: bool, recompute: bool = False) -> float:
+        """A backward pass costs two forward passes, but frozen weights need no gradient."""
+        return (3 + recompute) * self.total - (self.linear if lora else 0)
 
 
 @dataclass(frozen=True)
@@ -25,53 +39,111 @@ class Dimensions:
     heads: int
     width: int
     mlp_ratio: float
-    patch: int = BACKBONE_PATCH
-    conditions: int = CONDITION_TOKENS
+    text_path: TextPath
+    conditions: int  # tokens
+    patch: int = 1  # pixels to a token's side
+    backbone: Pretrained | None = None
 
     @classmethod
-    def of_config(cls, config: Mapping[str, Any], **more: int) -> Self:
+    def of_backbone(cls, backbone: Pretrained, config: Mapping[str, Any] | None = None) -> Self:
+        config = {**backbone.denoiser, **(config or {})}
         heads = config["num_attention_heads"]
-        return cls(config["num_layers"], heads, heads * config["attention_head_dim"], config["mlp_ratio"], **more)
+        width = heads * config["attention_head_dim"]
+        mlp_ratio = config["ffn_dim"] / width if "ffn_dim" in config else config.get("mlp_ratio", 4.0)
+        text = backbone.text_path, backbone.condition_tokens
+        return cls(config["num_layers"], heads, width, mlp_ratio, *text, backbone.token_side, backbone)
 
     @classmethod
     def of(cls, params: Params) -> Self:
-        if not (name := params.model.pretrained):
-            small = params.model.backbone
-            encoders = params.encoders
-            sizes = small.blocks, small.heads, small.heads * small.head_width, small.mlp_ratio
-            return cls(*sizes, encoders.codec_patch, encoders.text_tokens)
-        files = [Path(name).expanduser() / "transformer/config.json", layout.BACKBONE / "config.json"]
-        return cls.of_config(next((json.loads(path.read_bytes()) for path in files if path.exists()), HUNYUAN))
+        if params.model.pretrained:
+            return cls.of_backbone(*describe_backbone(params.model.pretrained))
+        small = params.model.backbone
+        sizes = small.blocks, small.heads, small.heads * small.head_width, small.mlp_ratio
+        return cls(*sizes, "none" if params.works_in_pixels else "joint", params.encoders.text_tokens, params.encoders.codec_patch)
 
-    def weights(self, lora_rank: int = 0) -> tuple[float, float]:
-        """How many are trained, and how many are frozen. Each block has two streams and the camera projection."""
-        stock = 2 * (10 + 2 * self.mlp_ratio) * self.width**2
-        camera = self.width**2
-        adapters = 2 * (10 + 2 * self.mlp_ratio) * self.width * lora_rank
-        trained, frozen = (camera + adapters, stock) if lora_rank else (camera + stock, 0)
-        return self.blocks * trained, self.blocks * frozen
+    @property
+    def joint_tokens(self) -> int:
+        """The condition tokens that run through the blocks with each rig."""
+        return self.conditions if self.text_path == "joint" else 0
+
+    def matrices(self, lora_rank: int, cameras: bool) -> tuple[list[tuple[float, float]], list[tuple[float, float]]]:
+        """The shapes of one block's trained matrices, and of its frozen ones."""
+        width = self.width
+        attention = 4 * [(width, width)]
+        mlp = 2 * [(width, self.mlp_ratio * width)]
+        adapted = [*attention, *mlp]
+        modulation = []
+        if self.text_path == "joint":
+            adapted = 2 * adapted
+            modulation = 2 * [(width, 6.0 * width)]
+        elif self.text_path == "cross":
+            adapted += attention
+        camera: list[tuple[float, float]] = [(width, width)] if cameras else []
+        if not lora_rank:
+            return [*camera, *adapted, *modulation], []
+        return [*camera, *((lora_rank, side) for shape in adapted for side in shape)], [*adapted, *modulation]
+
+    def weights(self, lora_rank: int = 0, cameras: bool = True) -> tuple[float, float]:
+        """How many are trained, and how many are frozen."""
+        trained, frozen = (
+            self.blocks * sum(rows * columns for rows, columns in shapes)
+            for shapes in self.matrices(lora_rank, cameras)
+        )
+        return trained, frozen
+
+    def optimizer_flops(self, recipe: Recipe, cameras: bool) -> float:
+        """Of one step, over all workers."""
+        trained, _ = self.matrices(recipe.lora_rank, cameras)
+        return self.blocks * sum(muon_flops(*shape) for shape in trained) if recipe.optimizer == "muon" else 0
 
     def rig_tokens(self, task: Task, shape: Shape) -> int:
         views = 3 if task.views == "all" else 1
-        return views * (shape.frames // 4 + 1) * (shape.height // self.patch) * (shape.width // self.patch)
+        return views * latent_frames(shape.frames) * (shape.height // self.patch) * (shape.width // self.patch)
 
-    def forward_flops(self, vehicles: int, rig_tokens: int, cameras: bool, global_share: float, pool: int = 1) -> float:
-        tokens = rig_tokens + self.conditions
-        keys = tokens + global_share * (vehicles - 1) * rig_tokens
-        linear = 2 * self.width**2 * ((4 + 2 * self.mlp_ratio) * tokens + cameras * rig_tokens)
-        pooled_keys = (keys - self.conditions) / pool**2 + self.conditions
-        return self.blocks * vehicles * (linear + 4 * self.width * (keys * tokens + cameras * pooled_keys * rig_tokens))
+    def forward_flops(self, vehicles: int, rig_tokens: int, cameras: bool, global_share: float, pool: int = 1) -> Flops:
+        queries = rig_tokens + self.joint_tokens
+        video_keys = rig_tokens * (1 + global_share * (vehicles - 1))
+        products = (4 + 2 * self.mlp_ratio) * queries  # of a token with a square matrix
+        pairs = queries * (video_keys + self.joint_tokens)
+        if cameras:
+            products += rig_tokens
+            pairs += rig_tokens * (video_keys / pool**2 + self.joint_tokens)
+        if self.text_path == "cross":
+            products += 2 * rig_tokens + 2 * self.conditions / vehicles
+            pairs += rig_tokens * self.conditions
+        rigs = self.blocks * vehicles
+        return Flops(rigs * 2 * self.width**2 * products, rigs * 4 * self.width * pairs)
 
-    def gpu_gigabytes(self, recipe: Recipe, training: Training, workers: int, tokens: float, encoding: bool) -> float:
+    def state_gigabytes(self, recipe: Recipe, training: Training, workers: int, cameras: bool) -> float:
+        """A worker's weights, gradients and optimiser state."""
+        trained, frozen = self.weights(recipe.lora_rank, cameras)
+        copies = 4 if recipe.optimizer == "adamw" else 3  # the weight, its gradient, and two moments or one
+        if recipe.ema:
+            copies += 1
+        state = 4 * copies * trained + (4 if recipe.precision == "fp32" else 2) * frozen
+        # FSDP gathers whole blocks and their gradients; without it, autocast keeps each trained weight in bf16.
+        passing = 10 * (trained + frozen) / self.blocks if workers > 1 else 2 * trained
+        return (state / shard_size(training, workers) + passing) / 1e9
+
+    def activation_gigabytes(self, recipe: Recipe, training: Training, tokens: float) -> float:
         """For a worker that holds `tokens` at once."""
-        trained, frozen = self.weights(recipe.lora_rank)
-        # A weight, its gradient, and one or two moments; the average, if there is one.
-        state = 4 * trained * (3 + (recipe.optimizer == "adamw") + (recipe.ema > 0)) + 2 * frozen
-        gathered = 10 * (trained + frozen) / self.blocks
-        widths = self.blocks + 1.5 * SAVED_WIDTHS if training.recompute else self.blocks * SAVED_WIDTHS
-        activations = 2 * self.width * widths * tokens * (2 if recipe.precision == "fp32" else 1)
-        total = state / shard_size(training, workers) + gathered + activations
-        return total / 1e9 + RESERVE_GB + ENCODER_GB * (encoding and self.conditions == CONDITION_TOKENS)
+        saved = self.backbone.saved_widths if self.backbone else SAVED_WIDTHS
+        widths = self.blocks + 1.5 * saved if training.recompute else self.blocks * saved
+        return (4 if recipe.precision == "fp32" else 2) * self.width * widths * tokens / 1e9
+
+    def encoder_gigabytes(self, pixels: int, card_gigabytes: float, text: bool) -> tuple[float, float]:
+        """What the encoders hold all the time, and what they need beyond that while they run on frames of `pixels`."""
+        if not (backbone := self.backbone):
+            return 0, 0
+        working = backbone.vae_bytes_a_pixel * pixels / 1e9
+        if card_gigabytes >= SMALL_CARD_GIGABYTES:
+            return backbone.vae_gigabytes + backbone.text_gigabytes, working
+        return backbone.vae_gigabytes, max(working, VISITING_GIGABYTES if text else 0)
+
+
+def with_overhead(gigabytes: float, workers: int) -> float:
+    """From what tensors take to what the card must have."""
+    return FRAGMENTATION * gigabytes + CUDA_GIGABYTES + (NCCL_GIGABYTES if workers > 1 else 0)
 
 
 def muon_flops(rows: float, columns: float) -> float:

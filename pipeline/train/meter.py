@@ -4,12 +4,16 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import torch
 
+from codrive.models.catalogue import WAN
 from codrive.models.transformer import CoDriveTransformer
-from codrive.pipeline.train.batches import TrainingBatch
 from codrive.pipeline.train.costs import Dimensions, global_share
+
+if TYPE_CHECKING:  # it needs PyAV, which the GPU check does without
+    from codrive.pipeline.train.batches import TrainingBatch
 
 
 def matrix_rate(device: torch.device, dtype: torch.dtype) -> float:
@@ -28,6 +32,7 @@ class Meter:
     def __init__(self, model: CoDriveTransformer, device: torch.device, half: bool, workers: int) -> None:
         self.family = model.family
         self.blocks = len(model.layers)
+        self.lora = any(".lora_" in name for name, _ in model.named_parameters())
         self.workers = workers
         self.branch = model.config["geometry"] != "none"
         self.global_share = global_share(model.config["attention"], model.config["global_every"])
@@ -51,10 +56,13 @@ class Meter:
         tokens = batch.latents[0, 0, :, 0].numel() // math.prod(family.patch)
         conditions = batch.conditions
         others = len(conditions.prompts[0].text) + (0 if conditions.images is None else conditions.images.shape[2])
-        model = Dimensions(self.blocks, family.heads, family.width, family.mlp_ratio, conditions=others)
+        if family.text_path == "cross":
+            others = WAN.condition_tokens
+        model = Dimensions(self.blocks, family.heads, family.width, family.mlp_ratio, family.text_path, others)
         cameras = self.branch and bool(conditions.cameras)
         self.tokens += share * samples * vehicles * tokens
-        self.flops += 3 * share * samples * model.forward_flops(vehicles, tokens, cameras, self.global_share, self.pool)
+        forward = model.forward_flops(vehicles, tokens, cameras, self.global_share, self.pool)
+        self.flops += share * samples * forward.of_step(self.lora)
 
     def read(self) -> tuple[float, dict[str, float]]:
         """Seconds and speeds since the last reading. Recomputation does not count as use."""

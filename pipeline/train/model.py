@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from safetensors.torch import load_file
 from torch import Tensor
 
+from codrive.models.catalogue import HUNYUAN, family_of_denoiser
 from codrive.models.transformer import CoDriveTransformer, is_added
 from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import UserError
@@ -42,7 +43,7 @@ def plan_start(plan: Mapping[str, Any], previous: Path | None, encoders: Path, r
     else:
         config = read_config(encoders / layout.BACKBONE.name)
         if "backbone" not in config:  # a stock model, and not one that CoDrive has trained
-            config = {"backbone": config}
+            config = {"backbone": config} | _family_option(encoders / layout.BACKBONE.name)
         folders = (encoders / layout.BACKBONE.name,)
     return Start(
         config=config | plan["options"],
@@ -52,6 +53,12 @@ def plan_start(plan: Mapping[str, Any], previous: Path | None, encoders: Path, r
         seed=recipe.seed,
         latent_scale=plan.get("latent_scale", 1.0),
     )
+
+
+def _family_option(stock: Path) -> dict[str, str]:
+    """Nothing for the default family, which the settings of saved runs do not state."""
+    family = family_of_denoiser(json.loads((stock / "config.json").read_bytes())["_class_name"])
+    return {} if family == HUNYUAN.family else {"family": family}
 
 
 def _small_model(size: Backbone, encoders: Path) -> dict[str, Any]:

@@ -149,12 +149,3 @@ def test_saving_keeps_the_options_and_a_newer_format_is_refused(tmp_path):
 def test_cameras_for_the_wrong_number_of_frames_are_refused():
     with pytest.raises(ValueError, match="one pose per"):
         model_with_cameras()(**stock_inputs(images=2), cameras=random_cameras(2, 1, frames=9))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_bfloat16_on_a_gpu_is_close_to_float32():
-    model, inputs, cameras = model_with_cameras(), stock_inputs(images=6), random_cameras(2, 3)
-    expected = model(**inputs, cameras=cameras).sample
-    with torch.autocast("cuda", torch.bfloat16):
-        output = model.cuda()(**{name: value.cuda() for name, value in inputs.items()}, cameras=cameras).sample
-    assert (output.float().cpu() - expected).norm() < 0.05 * expected.norm()

@@ -1,0 +1,1 @@
+"""`make gpu-check`: parity, memory and speed of the pretrained backbones at full size, with random weights."""
