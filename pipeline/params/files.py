@@ -15,7 +15,15 @@ from codrive.pipeline.params.root import Params
 PARAMS = Path("params.yaml")
 PRESETS = Path(__file__).parents[1] / "presets"
 LARGEST_YAML = 1  # MB
-BASES = {"smoke": "quick", "finetune": "quick", "study": "quick", "wan": "lora", "lora": "paper", "node": "paper", "paper": "quick"}
+BASES = {
+    "smoke": "quick",
+    "finetune": "quick",
+    "study": "quick",
+    "wan": "lora",
+    "lora": "paper",
+    "node": "paper",
+    "paper": "quick",
+}
 
 
 def read_yaml(source: Path | str, keep_comments: bool = False) -> Any:

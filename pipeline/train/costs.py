@@ -59,7 +59,12 @@ class Dimensions:
             return cls.of_backbone(*describe_backbone(params.model.pretrained))
         small = params.model.backbone
         sizes = small.blocks, small.heads, small.heads * small.head_width, small.mlp_ratio
-        return cls(*sizes, "none" if params.works_in_pixels else "joint", params.encoders.text_tokens, params.encoders.codec_patch)
+        return cls(
+            *sizes,
+            "none" if params.works_in_pixels else "joint",
+            params.encoders.text_tokens,
+            params.encoders.codec_patch,
+        )
 
     @property
     def joint_tokens(self) -> int:
