@@ -14,6 +14,7 @@ from codrive.models.viewpoints import Viewpoints, transform
 NEAREST = 0.5  # metres
 MASK_MARGIN = 0.35  # metres around a box in which pixels may show its road user
 DEPTH_SLACK = 1.5  # a box counts as in front up to this many times the estimated depth
+GENERATED_DOUBT = 0.7  # given frames count for more, so that errors are not copied from step to step
 KEYFRAMES = 24  # remembered for each camera, beside its latest frame
 KEYFRAME_METRES = 4.0
 KEYFRAME_COSINE = 0.94  # a turn of 20 degrees
@@ -26,6 +27,7 @@ class Memory:
     viewpoints: Viewpoints
     layers: Float[Tensor, "source colour_logdepth_onbox height width"]
     camera: Int[Tensor, " source"]  # counted across vehicles and views
+    doubt: Float[Tensor, " source"]
     camera_heights: Float[Tensor, " camera"]
     road_colour: Float[Tensor, "3"]
     paint_sums: Float[Tensor, "box rgb_weight"]
@@ -64,7 +66,13 @@ class Memory:
         paint_sums = frames.new_zeros(len(half_sizes), 4)
         paint_sums.index_add_(0, box.flatten(), torch.cat([weights * colours, weights], dim=1))
         return cls(
-            viewpoints, layers, torch.arange(len(frames)), camera_heights.clamp(min=NEAREST), road_colour, paint_sums
+            viewpoints,
+            layers,
+            torch.arange(len(frames)),
+            torch.zeros(len(frames)),
+            camera_heights.clamp(min=NEAREST),
+            road_colour,
+            paint_sums,
         )
 
     def with_latest(self, latest: Memory) -> Self:
@@ -81,6 +89,7 @@ class Memory:
             viewpoints=self.viewpoints[kept].then(latest.viewpoints),
             layers=torch.cat([self.layers[kept], latest.layers]),
             camera=torch.cat([self.camera[kept], latest.camera]),
+            doubt=torch.cat([self.doubt[kept], latest.doubt + GENERATED_DOUBT]),
             # A road user keeps the colour in which it was first seen.
             paint_sums=torch.where(self.paint_sums[:, 3:] > 1e-3, self.paint_sums, latest.paint_sums),
         )
@@ -100,7 +109,7 @@ class Memory:
         sharpness = (depths.repeat(5) / depth).clamp(max=1)
         # From the other side a place shows other surfaces.
         alike = 1.5 + targets.world_from_camera[:, :3, 2] @ sources.world_from_camera[:, :3, 2].T
-        quality = torch.where(in_view, sharpness * alike[..., None], 0)
+        quality = torch.where(in_view, sharpness * (alike * (-self.doubt / 2).exp())[..., None], 0)
 
         images = torch.arange(len(targets))
         covered = torch.zeros_like(quality[:, 0])

@@ -58,7 +58,8 @@ def reproject(memory: Memory, controls: Controls, boxes: bool = True, most_sourc
     parts = []
     for images in torch.arange(len(targets)).split(at_once):
         used, chosen = memory.best_sources(targets[images], most_sources).unique(return_inverse=True)
-        sources = Sources(memory.viewpoints[used].around(origin, device), memory.layers[used], chosen.to(device))
+        viewpoints = memory.viewpoints[used].around(origin, device)
+        sources = Sources(viewpoints, memory.layers[used], memory.doubt[used].to(device), chosen.to(device))
         local = targets[images].around(origin, device)
         surfaces = _surfaces(local, sources, camera_heights[images], half_sizes, boxes)
         colour, visibility = _fetch(sources, surfaces, memory.road_colour)
@@ -81,6 +82,7 @@ def box_masks(controls: Controls, height: int, width: int) -> Bool[Tensor, "vehi
 class Sources:
     viewpoints: Viewpoints
     layers: Float[Tensor, "source colour_logdepth_onbox height width"]
+    doubt: Float[Tensor, " source"]
     chosen: Int[Tensor, "image choice"]
 
 
@@ -203,7 +205,7 @@ def _fetch(
     cannot_show = (sources.viewpoints.carrier[hit_sources] == box) | ~sources.viewpoints.present[hit_sources, box]
     hidden[hits] = 0.3 * mismatch[hits] + 20 * cannot_show
     farther = (log_depth - surfaces.depth.log()[:, None]).clamp(min=-0.3)
-    doubt = 8 * outside + 5 * hidden + 2 * farther
+    doubt = 8 * outside + 5 * hidden + 2 * farther + sources.doubt[sources.chosen, None]
 
     blend = (found * (-1.5 * doubt).softmax(dim=1)[:, :, None]).sum(dim=1)
     # Where a road user stood there is now road.
