@@ -6,15 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from codrive.models.cameras import Cameras
     from codrive.models.codec import PatchCodec
+    from codrive.models.controls import Boxes
     from codrive.models.pipeline import CoDrivePipeline
+    from codrive.models.rollout import Rollout
     from codrive.models.transformer import CoDriveTransformer
 
-__all__ = ["Cameras", "CoDrivePipeline", "CoDriveTransformer", "PatchCodec"]
+__all__ = ["Boxes", "Cameras", "CoDrivePipeline", "CoDriveTransformer", "PatchCodec", "Rollout"]
 _MODULES = {
+    "Boxes": "controls",
     "Cameras": "cameras",
     "CoDrivePipeline": "pipeline",
     "CoDriveTransformer": "transformer",
     "PatchCodec": "codec",
+    "Rollout": "rollout",
 }
 
 

@@ -1,6 +1,6 @@
-"""A small metric depth network, fitted on simulated towns."""
+"""Metric depth from one image: a small network of our own, or a pretrained one."""
 
-from typing import cast
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +9,7 @@ from diffusers.models.modeling_utils import ModelMixin
 from jaxtyping import Float
 from torch import Tensor, nn
 
+IMAGENET_COLOURS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # mean and spread
 FARTHEST = 150.0  # metres; the sky is put here
 
 
@@ -69,3 +70,15 @@ def pixel_rays(intrinsics: Float[Tensor, "*camera 3 3"], height: int, width: int
     rows, columns = ((torch.arange(size).to(intrinsics) + 0.5) / size for size in (height, width))
     pixels = F.pad(torch.cartesian_prod(rows, columns).flip(1), (0, 1), value=1.0)
     return cast(Tensor, torch.linalg.solve(intrinsics, pixels.T.expand(*intrinsics.shape[:-2], -1, -1)))
+
+
+def pretrained_depth(model: Any, images: Float[Tensor, "image 3 height width"]) -> Float[Tensor, "image height width"]:
+    """Metres, from a metric model of Depth Anything's kind in transformers, at the size that it was trained at."""
+    patch = model.config.patch_size
+    height, width = images.shape[2:]
+    rows = model.config.backbone_config.image_size // patch
+    size = rows * patch, round(rows * width / height) * patch
+    mean, spread = images.new_tensor(IMAGENET_COLOURS)[:, :, None, None]
+    pixels = (F.interpolate((images + 1) / 2, size, mode="bicubic", antialias=True) - mean) / spread
+    depth = torch.cat([model(pixel_values=part.to(model.dtype)).predicted_depth for part in pixels.split(4)])
+    return F.interpolate(depth[:, None].float(), (height, width), mode="area")[:, 0]

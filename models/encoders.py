@@ -17,6 +17,7 @@ from codrive.models.backbones import family_name, family_named
 from codrive.models.backbones.family import Family
 from codrive.models.codec import PatchCodec, PixelCodec
 from codrive.models.controls import Controls
+from codrive.models.depth import DepthNet, pretrained_depth
 from codrive.models.flow import Conditions, Prompt
 from codrive.models.memory import Memory
 from codrive.models.reprojection import Reprojection, reproject
@@ -110,7 +111,10 @@ class EncodersMixin:
             return None
         images = frames[:, :, :, 0].flatten(0, 1).to(self.depth.device)
         with torch.autocast(images.device.type, enabled=False):  # bf16 cannot hold geometry
-            depth = self.depth(images.to(self.depth.dtype), controls.cameras.intrinsics[0].flatten(0, 1))
+            if isinstance(self.depth, DepthNet):
+                depth = self.depth(images.to(self.depth.dtype), controls.cameras.intrinsics[0].flatten(0, 1))
+            else:
+                depth = pretrained_depth(self.depth, images)
             return Memory.of(images, depth.float(), self._with_drawn_actors(controls))
 
     @torch.no_grad()

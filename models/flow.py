@@ -60,6 +60,7 @@ def velocity(
 ) -> Latents:
     vehicles, views = noisy.shape[1:3]
     glyphs, glyph_mask = _padded([prompt.glyphs for prompt in conditions.prompts], noisy)
+    reprojected = conditions.reprojected if model.config["reprojection"] else None  # stage 1's model takes none
     context = max(conditions.context, model.context)
     clean = min(context, conditions.first.shape[4])
     noisy = torch.cat([conditions.first[:, :, :, :, :clean].to(noisy), noisy[:, :, :, :, clean:]], dim=4)
@@ -70,7 +71,7 @@ def velocity(
         encoder_attention_mask_2=glyph_mask,
         image_embeds=conditions.images,
         cameras=conditions.cameras,
-        reprojected=None if conditions.reprojected is None else widen(conditions.reprojected),
+        reprojected=None if reprojected is None else widen(reprojected),
         vehicles=vehicles,
         views=views,
         frame_indices=conditions.frame_indices,

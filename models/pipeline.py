@@ -41,7 +41,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         tokenizer: PreTrainedTokenizerBase,
         scheduler: SchedulerMixin,
         transformer: CoDriveTransformer | None = None,
-        depth: DepthNet | None = None,
+        depth: DepthNet | PreTrainedModel | None = None,
         painter: Painter | None = None,
         text_encoder_2: PreTrainedModel | None = None,
         tokenizer_2: PreTrainedTokenizerBase | None = None,

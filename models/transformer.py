@@ -111,7 +111,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
     @property
     def dtype(self) -> torch.dtype:
         """That of the matrices: diffusers keeps some of Wan's small weights in fp32."""
-        return next(weight.dtype for weight in self.layers.parameters() if weight.ndim == 2)
+        return next(weight.dtype for weight in (self.layers or self).parameters() if weight.ndim == 2)
 
     def is_global(self, block: int) -> bool:
         every = self.config["global_every"]

@@ -3,16 +3,19 @@
 import json
 import shutil
 from pathlib import Path
+from typing import Any
 
 from diffusers import FlowMatchEulerDiscreteScheduler
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel, AutoModelForDepthEstimation, AutoTokenizer
 
 from codrive.models.codec import PatchCodec, PixelCodec
+from codrive.models.depth import DepthNet
 from codrive.models.encoders import to_pixels
 from codrive.models.pipeline import CoDrivePipeline
 from codrive.pipeline.core import layout
+from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.progress import say
 from codrive.pipeline.fit.depth import simulated_training_clips
 from codrive.pipeline.fit.reprojection_depth import fit_reprojection_depth, real_training_clips
@@ -37,7 +40,12 @@ def fit_encoders(params: Params, device: str) -> None:
         _small_encoders(params.encoders).save_pretrained(layout.ENCODERS)
     pipeline = load_pipeline(layout.ENCODERS, device)
     if model.reprojection:
-        depth = fit_reprojection_depth(pipeline.depth, params.encoders, device)
+        if pipeline.depth is None and params.encoders.depth_model:
+            depth = _metric_depth_model(params.encoders.depth_model)
+        elif pipeline.depth is None or isinstance(pipeline.depth, DepthNet):
+            depth = fit_reprojection_depth(pipeline.depth, params.encoders, device)
+        else:
+            depth = pipeline.depth
         depth.save_pretrained(layout.ENCODERS / "depth")
         pipeline.register_modules(depth=depth)
         pipeline.register_to_config(**model.model_dump(include={"boxes", "actors", "reprojection_sources"}))
@@ -45,6 +53,14 @@ def fit_encoders(params: Params, device: str) -> None:
     save_file({"text": pipeline.encode_text("").text.cpu()}, layout.EMPTY_PROMPT)
     if params.train.recipe.perceptual and isinstance(pipeline.vae, PixelCodec):
         _import_perceptual(params.train.recipe.perceptual)
+
+
+def _metric_depth_model(name: str) -> Any:
+    with loading(name):
+        model = AutoModelForDepthEstimation.from_pretrained(Path(name).expanduser().as_posix(), use_safetensors=True)
+    if getattr(model.config, "depth_estimation_type", None) != "metric":
+        raise UserError(f"encoders.depth_model is {name}, which is not a Depth Anything model that gives metres.")
+    return model
 
 
 def _import_model(model: Path) -> None:

@@ -84,6 +84,7 @@ class Encoders(Group):
     codec_channels: Count
     fit_clips: Count
     latent_scale: Positive
+    depth_model: Annotated[str | None, NAME_OR_PATH] = None
     depth_steps: Count
     depth_channels: Count
     text_model: Annotated[str, NAME_OR_PATH]

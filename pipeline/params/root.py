@@ -109,7 +109,13 @@ class Params(Group):
             raise ValueError("clips.frames must be at least 5")
         if self.encoders.codec_channels > 12 * patch**2:
             raise ValueError(f"encoders.codec_channels is above the {12 * patch**2} values in a block of pixels")
-        if (self.model.reprojection or self.evaluate.uses_small) and not self.simulate.pairs.truth_every:
+        depth_model = self.encoders.depth_model
+        if self.model.reprojection and depth_model and depth_model == self.evaluate.depth.model:
+            raise ValueError("encoders.depth_model is also the evaluator's, which would forgive its own mistakes")
+        if not self.model.backbone.blocks and not self.works_in_pixels:
+            raise ValueError("model.backbone.blocks may be 0 only with encoders.codec: pixels, whose model has a head")
+        fits_depth = self.model.reprojection and not depth_model
+        if (fits_depth or self.evaluate.uses_small) and not self.simulate.pairs.truth_every:
             raise ValueError("the small networks are fitted on exact depth: set simulate.pairs.truth_every above 0")
         if self.evaluate.detector.kind == "small" and self.simulate.pairs.simulator != "builtin":
             raise ValueError("the small detector needs the built-in simulator's boxes: change evaluate.detector")

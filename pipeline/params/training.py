@@ -19,7 +19,7 @@ from codrive.pipeline.params.data import Length, Size
 
 
 class Backbone(Group):
-    blocks: Count
+    blocks: Natural
     heads: Count
     head_width: Annotated[int, Field(ge=16, multiple_of=16)]
     mlp_ratio: Positive

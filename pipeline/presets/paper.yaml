@@ -41,6 +41,7 @@ caption:
   frames: 4
   max_tokens: 160
   max_failed_share: 0.02
+encoders: {depth_model: depth-anything/Depth-Anything-V2-Metric-Outdoor-Small-hf} # if model.reprojection is turned on
 cache: {clips: posed, sizes: [{height: 192, width: 320}, {height: 384, width: 640}]}
 model: {pretrained: hunyuanvideo-community/HunyuanVideo-1.5-Diffusers-480p_i2v, translation_scale: 40, reprojection: false, boxes: false, actors: false}
 train:
