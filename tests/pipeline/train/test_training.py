@@ -109,14 +109,14 @@ def test_a_resumed_stage_ends_with_the_same_weights_past_a_half_written_checkpoi
     assert train(job, CPU, stop_requested=lambda: next(calls) < 0)
     assert next(calls) == job.stage.steps + 1  # one step was done twice
     assert_close(weights(job.out), weights(undisturbed.out), atol=0, rtol=0)
-    assert not torch.equal(*(weights(folder)["proj_out.weight"] for folder in (job.out, "outputs/stages/stage5")))
+    assert not torch.equal(*(weights(folder)["to_head.weight"] for folder in (job.out, "outputs/stages/stage5")))
 
 
 def test_a_truncated_checkpoint_or_shard_is_named(workspace):
     train(job := job_for(workspace, "stage5", "out"), CPU, stop_requested=lambda: True)
     for pattern, message in (
         ("out/**/*.distcp", "step-00000001 is damaged"),
-        ("data/latents/*/*.tar", "tar is damaged"),
+        ("data/clips/simulated/*/*.tar", "tar is damaged"),
     ):
         for path in workspace.root.glob(pattern):
             path.write_bytes(path.read_bytes()[:2000])
@@ -206,4 +206,4 @@ def test_the_trainer_saves_when_dvc_is_killed_and_its_checkpoint_can_be_exported
     assert children
     assert not alive
     assert (checkpoints.with_name("stop")).exists()
-    assert CoDrivePipeline.from_pretrained("so far").transformer.proj_out.weight.any()
+    assert CoDrivePipeline.from_pretrained("so far").transformer.head.out.weight.any()
