@@ -23,7 +23,7 @@ CASES = (
         "simulator",
         "workers",
     ),
-    *("nuscenes", "waymo", "cutting", "captioning", "commands", "sampling"),
+    *("nuscenes", "waymo", "cutting", "captioning", "commands", "sampling", "rollout"),
 )
 REPORT = Path("reports/speed.json")
 
