@@ -25,14 +25,18 @@ def forget(workspace, stage):
 
 @pytest.mark.long
 @pytest.mark.parametrize("stage", OUTPUTS)
-def test_a_disk_that_fills_up_is_named_and_the_next_run_is_right(workspace, finished, stage, tried):
+def test_a_disk_that_fills_up_is_named_and_the_next_run_is_right(workspace, stage, tried):
+    if stage.startswith("encode"):
+        workspace.set("cache.clips=all")
+        workspace.stage(*stage.split())
+    undisturbed = tree_hashes(workspace.root / OUTPUTS[stage])
     forget(workspace, stage)
     assert "disk seems to be full" in refused(
         "codrive", "stage", *stage.split(), cwd=workspace.root, preexec_fn=limited(fsize=4000)
     )
     workspace.run("rm", "-rf", OUTPUTS[stage])
     workspace.run("codrive", "stage", *stage.split())
-    assert tree_hashes(workspace.root / OUTPUTS[stage]) == tree_hashes(finished.root / OUTPUTS[stage])
+    assert tree_hashes(workspace.root / OUTPUTS[stage]) == undisturbed
     tried("faults")
 
 
