@@ -8,6 +8,7 @@ from codrive.pipeline.params.root import Params
 
 WORKERS = ("runtime.workers", "runtime.model_workers", "runtime.device")
 SCORING = (*WORKERS, "evaluate")
+SAMPLER_HINT = "A model is saved with its sampler. `codrive export STAGE --set sampler.KEY=VALUE` gives it another."
 # Commands that are not listed read everything. `codrive ingest` adds its own source.
 USED_KEYS = {
     "setup-vllm": ("runtime.vllm.environment",),
@@ -28,7 +29,8 @@ USED_KEYS = {
 def refuse_unused(command: str, overrides: Sequence[str], used: Sequence[str]) -> None:
     for key in changed_keys(overrides):
         if not any(f"{key}.".startswith(f"{group}.") for group in used):
-            raise UserError(f"`codrive {command}` does not use {key}. It uses {', '.join(used)}.")
+            hint = f"\n{SAMPLER_HINT}" if key.startswith("sampler") else ""
+            raise UserError(f"`codrive {command}` does not use {key}. It uses {', '.join(used)}.{hint}")
 
 
 def params_for(command: str, overrides: Sequence[str]) -> Params:

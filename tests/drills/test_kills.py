@@ -17,7 +17,7 @@ from tests.pipeline.workspaces import Workspace
 pytestmark = [pytest.mark.drill, pytest.mark.long]
 WAYS = [(number, group) for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT) for group in (False, True)]
 # Long enough that kills land within training, and not only in its imports.
-SETTINGS = ["runtime={workers: 2, checkpoint_minutes: 0.01}", *(f"train.stage{n}.steps=40" for n in "12345")]
+SETTINGS = ["runtime={workers: 2, checkpoint_minutes: 0.01}", *(f"train.stage{n}.steps=40" for n in "123456")]
 
 
 def fresh(folder):
@@ -37,9 +37,8 @@ def undisturbed(tmp_path_factory):
 
 
 def finished_units(root):
-    return {
-        path: path.stat().st_mtime_ns for path in root.glob(".codrive/state/**/.seal") if ".partial" not in str(path)
-    }
+    seals = root.glob(".codrive/state/**/.seal")
+    return {path: path.stat().st_mtime_ns for path in seals if path.parent.name != "result"}  # those are not published
 
 
 @pytest.mark.parametrize("seed", [0, 1])

@@ -29,7 +29,6 @@ OTHER_KINDS = {
     "sample_data.json": "nuscenes or openmars",
     "intrinsics.json": "pandaset",
     "rig.yaml": "logs",
-    MANIFEST: "clips",
 }
 
 
@@ -51,6 +50,8 @@ def scenes(source: Source, size: ClipSize) -> Iterator[RecordedScene]:
             folders[path.parent].append(path)
     videos = [path for path in files if path.suffix.lower() in VIDEOS]
     if not (videos or folders):
+        if any(path.name == MANIFEST for path in files):
+            raise UserError(f"{root} holds {MANIFEST}, so its kind is not video but clips.")
         raise UserError(
             f"{root} holds no video ({', '.join(sorted(VIDEOS))}) and no images ({', '.join(sorted(IMAGES))})."
         )
