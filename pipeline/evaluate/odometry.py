@@ -1,11 +1,13 @@
 """The camera's path from a video and its depth, frame to frame, as in DrivingGen. No commanded pose comes in here."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 
 import cv2
 import numpy as np
 from jaxtyping import Float
 
+from codrive.pipeline.clips.format import FORWARD_LEFT_UP_FROM_CAMERA
 from codrive.pipeline.clips.projection import at, lift, project, rigid
 from codrive.pipeline.evaluate.matching import Matches
 from codrive.pipeline.evaluate.protocol import PROTOCOL
@@ -79,18 +81,20 @@ def jolts(steps: Sequence[CameraStep]) -> list[int]:
     return found
 
 
+def poses_after(steps: Iterable[np.ndarray]) -> Float[np.ndarray, "time 4 4"]:
+    """First-camera-from-camera, at the start and after each step."""
+    return np.array(list(accumulate(map(np.linalg.inv, steps), np.matmul, initial=np.eye(4))))
+
+
+def steps_between(poses: Float[np.ndarray, "time 4 4"]) -> Float[np.ndarray, "step 4 4"]:
+    return np.linalg.inv(poses[1:]) @ poses[:-1]
+
+
 def chained(steps: Iterable[CameraStep]) -> tuple[Path2D, int]:
-    """The path as (forward, left), and the number of failed steps.
+    """The path, and the number of failed steps.
 
     A failed step goes nowhere. DrivingGen repeats the last one's length, which lets a blank video drive on.
     """
-    pose = np.eye(4)
-    failures = 0
-    places = [np.zeros(3)]
-    for step in steps:
-        if step is None:
-            failures += 1
-        else:
-            pose = pose @ np.linalg.inv(step)
-        places.append(pose[:3, 3])
-    return np.array(places)[:, [2, 0]] * [1, -1], failures
+    steps = list(steps)
+    places = poses_after(np.eye(4) if step is None else step for step in steps)[:, :3, 3]
+    return places @ FORWARD_LEFT_UP_FROM_CAMERA[:2].T, sum(step is None for step in steps)

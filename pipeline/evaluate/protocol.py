@@ -26,7 +26,7 @@ class Protocol:
     hit_overlap: float = 0.1  # IoU
     confident: float = 0.5  # weaker detections can continue a track, but neither start one, mask pixels nor be a hit
     tracking_buffer: float = 0.6  # boxes are grown by this share for association: at 10 Hz they can jump clear
-    motion_weight: float = 10.0  # of FDD's features of the flow, beside DINOv2's
+    motion_weight: float = 6.0  # of FDD's features of the flow, beside DINOv2's
     resamples: int = 2000
 
 

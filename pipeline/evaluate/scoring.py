@@ -15,7 +15,7 @@ from codrive.pipeline.evaluate import trajectories
 from codrive.pipeline.evaluate.case_scores import CameraIndex, CaseScores
 from codrive.pipeline.evaluate.continuity import Credit, Texture, credit, motion_features
 from codrive.pipeline.evaluate.frechet import Extractor, feature_metrics, load_extractor
-from codrive.pipeline.evaluate.matching import MATCHERS, flow_matches
+from codrive.pipeline.evaluate.matching import MATCHERS
 from codrive.pipeline.evaluate.methods import EXACT, FROZEN, RECORDED, Method
 from codrive.pipeline.evaluate.odometry import CameraStep, chained, depth_steps, jolts
 from codrive.pipeline.evaluate.perceiver import Perceiver, Percept
@@ -68,8 +68,7 @@ def _steps(video: np.ndarray, intrinsics: np.ndarray, percept: Percept | None, s
     if (video == video[0]).all():
         return [np.eye(4)] * (len(video) - 1)
     if settings.camera_height:
-        matches = flow_matches(video, np.ones(video.shape[:3], bool))
-        return road_steps(matches, video, intrinsics, settings.camera_height)
+        return road_steps(video, intrinsics, settings.camera_height)
     assert percept is not None
     matches = MATCHERS[settings.matcher](video, static_pixels(percept.boxes[: len(video)], *video.shape[1:3]))
     return list(depth_steps(matches, percept.depth, percept.intrinsics))
