@@ -1,5 +1,6 @@
 """Where models run."""
 
+import gc
 import os
 from collections.abc import Callable
 from functools import cache
@@ -41,7 +42,11 @@ def on_model_worker[Result](runtime: Runtime, work: Callable[[str], Result]) -> 
     """Call `work(device)` where models run: in this process, or on a cluster on one worker, in this same folder."""
     device = device_type(runtime)
     if not on_cluster():
-        return work(device)
+        try:
+            return work(device)
+        finally:
+            if device == "cuda":
+                _free_gpu()
     gpus = 1 if device == "cuda" else 0
     with connected_ray(1, gpus) as ray:
         # The process ends with the call, which frees its GPU.
@@ -52,6 +57,14 @@ def on_model_worker[Result](runtime: Runtime, work: Callable[[str], Result]) -> 
             if isinstance(error.cause, UserError | OSError):
                 raise error.cause from None
             raise
+
+
+def _free_gpu() -> None:
+    """Training workers in other processes may need all of it."""
+    import torch
+
+    gc.collect()  # diffusers' pipelines leave reference cycles that hold their models
+    torch.cuda.empty_cache()
 
 
 def _in_folder[Result](folder: Path, work: Callable[[str], Result], device: str) -> Result:
