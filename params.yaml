@@ -129,7 +129,7 @@ cache: # latents that are computed once; all others are encoded during training
   sizes: [] # as {height, width}; by default the clips' own
 
 model:
-  pretrained: # HunyuanVideo-1.5 in diffusers' layout, by hub name or folder; it replaces `backbone` and the encoders
+  pretrained: # Wan2.2-TI2V-5B or HunyuanVideo-1.5 in diffusers' layout, by hub name or folder; it replaces `backbone` and the encoders
   start: # a trained model to go on from, with all its parts; `codrive init --from` sets it
   backbone: {blocks: 2, heads: 2, head_width: 32, mlp_ratio: 2, head_channels: 24} # of a small model
   attention: interleaved # interleaved, local or global

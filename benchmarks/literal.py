@@ -41,8 +41,11 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> T
     return F.scaled_dot_product_attention(query, key, value, attn_mask=mask).transpose(1, 2)
 
 
+@dataclass
 class LiteralJointAttention(LiteralAttention):
     """For HunyuanVideo-1.5."""
+
+    padding: int | None = None  # if it is known how many last tokens are padding, they are cut off and not masked
 
     def __call__(
         self,
@@ -70,6 +73,8 @@ class LiteralJointAttention(LiteralAttention):
 
         def attend(*video: Tensor) -> Tensor:
             queries, keys, values = (torch.cat(pair, dim=1) for pair in zip(video, text, strict=True))
+            if self.padding:
+                return _attend(queries, keys[:, : -self.padding], values[:, : -self.padding], None)
             return _attend(queries, keys, values, mask)
 
         turned = (apply_rotary_emb(each, image_rotary_emb, sequence_dim=1) for each in (query, key))

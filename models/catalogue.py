@@ -35,7 +35,8 @@ HUNYUAN = Pretrained(
     title="HunyuanVideo-1.5",
     licence=(
         "the Tencent Hunyuan Community License. It does not cover the EU, the UK or South Korea, and it forbids "
-        "using the output to improve other AI models. The `wan` preset has no such limits"
+        "using the output to improve other AI models. That reaches every model trained from it. "
+        "The `wan` preset has no such limits"
     ),
     pipelines=("HunyuanVideo15ImageToVideoPipeline",),
     denoiser_class="HunyuanVideo15Transformer3DModel",

@@ -66,7 +66,7 @@ def describe_backbone(name: str) -> tuple[Pretrained, dict[str, Any]]:
 
 
 def licence_notice(backbone: Pretrained) -> str:
-    return f"{backbone.title}, and every model trained from it, is under {backbone.licence}."
+    return f"{backbone.title} is under {backbone.licence}."
 
 
 def import_backbone(source: Path, out: Path, copy: Callable[[str, str], object] = shutil.copyfile) -> None:

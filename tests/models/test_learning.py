@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from codrive.models import Cameras, CoDriveTransformer
+from codrive.models.backbones import wan
 from codrive.models.flow import Conditions, Prompt, flow_loss
-from tests.models.builders import CHANNELS, stock_model
+from tests.models.builders import CHANNELS, stock_model, stock_wan
 
 BATCH = 16
 
@@ -23,9 +24,17 @@ def scenes(task):
     return latents, Conditions(latents[:, :, :, :, :1], [Prompt(torch.zeros(1, 12))] * BATCH, cameras)
 
 
-def loss_after_training(task, **options):
+def new_model(family, **options):
+    """HunyuanVideo's classes with the aids for training from scratch, or Wan's as a random checkpoint has them."""
+    if family == "wan":
+        return CoDriveTransformer.from_backbone(stock_wan(num_layers=2).train(), translation_scale=10, **options)
     backbone = {key: value for key, value in stock_model(num_layers=2).config.items() if not key.startswith("_")}
-    model, losses = CoDriveTransformer.from_scratch(backbone, 1.0, translation_scale=10, **options), []
+    return CoDriveTransformer.from_scratch(backbone, 1.0, translation_scale=10, **options)
+
+
+def loss_after_training(family, task, **options):
+    model = new_model(family, **options)
+    losses = []
     optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
     for _ in range(400):
         latents, conditions = scenes(task)
@@ -45,6 +54,10 @@ def loss_after_training(task, **options):
         ("its own motion", {"geometry": "none"}),
     ],
 )
-def test_the_full_model_learns_what_the_ablated_one_cannot(task, ablated):
-    full, without = loss_after_training(task), loss_after_training(task, **ablated)
+@pytest.mark.parametrize("family", ["hunyuan", "wan"])
+def test_the_full_model_learns_what_the_ablated_one_cannot(family, task, ablated, monkeypatch):
+    monkeypatch.setattr(wan, "TEXT_TOKENS", 2)  # the prompts are empty, and 512 tokens would be most of the work
+    full = loss_after_training(family, task)
+    without = loss_after_training(family, task, **ablated)
+    print(f"{family}, {task}: {full:.3f} against {without:.3f}")
     assert full < without / 5

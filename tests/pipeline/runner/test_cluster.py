@@ -31,7 +31,8 @@ sys.addaudithook(on_event)
 def test_smoke_and_the_rehearsal_run_on_the_workers_alone(request, tmp_path, monkeypatch):
     if not is_isolated():
         request.getfixturevalue("finished")  # it downloads the models, which cannot be reached from within
-        return run_isolated(request)
+        run_isolated(request)
+        return
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # the nodes are on loopback
     monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
