@@ -1,7 +1,9 @@
 """A real Ray cluster: a head that offers nothing, and two worker nodes."""
 
 import os
+import secrets
 import subprocess
+import tempfile
 from contextlib import ExitStack
 
 import pytest
@@ -33,14 +35,16 @@ def test_smoke_and_the_rehearsal_run_on_the_workers_alone(request, tmp_path, mon
         request.getfixturevalue("finished")  # it downloads the models, which cannot be reached from within
         run_isolated(request)
         return
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # the nodes are on loopback
-    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(16))
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("PYTHONUNBUFFERED", "1")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     wan = request.getfixturevalue("wan_checkpoint")
     workspace = Workspace.create(tmp_path / "workspace")
     with ExitStack() as nodes:
+        # Not below tmp_path, which is too long for a socket's name.
+        monkeypatch.setenv("RAY_TMPDIR", nodes.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         start_node(nodes, "--head", "--include-dashboard=false", "--num-cpus=0")
         for _ in range(2):
             start_node(nodes, f"--address={ADDRESS}", "--num-cpus=1")
