@@ -1,5 +1,5 @@
 #!/bin/sh
-# The set-up behind `make run` and `make test`: `system` sees to two libraries, and `environment` makes .venv.
+# The set-up behind `make run` and `make test`: `system` sees to OpenGL, and `environment` makes .venv.
 set -eu
 cd "$(dirname "$0")"
 checkout=$PWD
@@ -14,25 +14,29 @@ has_library() {
     PATH=$PATH:/sbin:/usr/sbin ldconfig -p | grep -q "$1"
 }
 
-# OpenCV links to libGL and GLib.
+# The simulator draws through EGL, with Mesa's driver or NVIDIA's. OpenCV links to libGL and GLib.
+has_opengl() {
+    has_library 'libEGL\.so' && has_library 'libEGL_' && has_library 'libGL\.so' && has_library 'libglib-2\.0\.so'
+}
+
 system() {
-    if has_library 'libGL\.so' && has_library 'libglib-2\.0\.so'; then
+    if has_opengl; then
         return
     elif command -v apt-get >/dev/null; then
-        install='apt-get update && apt-get install -y --no-install-recommends libgl1 libglib2.0-0'
+        install='apt-get update && apt-get install -y --no-install-recommends libegl1 libgl1 libgl1-mesa-dri libglib2.0-0'
     elif command -v dnf >/dev/null; then
-        install='dnf install -y mesa-libGL glib2'
+        install='dnf install -y mesa-libEGL mesa-libGL mesa-dri-drivers glib2'
     elif command -v pacman >/dev/null; then
         install='pacman -S --needed --noconfirm mesa libglvnd glib2'
     else
-        stop "OpenCV needs libGL and GLib. Install them, then run make again."
+        stop "the simulator needs OpenGL. Install Mesa (libEGL and libGL) and GLib, then run make again."
     fi
     if [ "$(id -u)" -eq 0 ]; then
         sh -c "$install"
     elif sudo -n true 2>/dev/null; then
         sudo sh -c "$install"
     else
-        stop "OpenCV needs libGL and GLib, and only root may install them. Run this, then make again:" "sudo sh -c '$install'"
+        stop "the simulator needs OpenGL, and only root may install it. Run this, then make again:" "sudo sh -c '$install'"
     fi
 }
 

@@ -44,7 +44,7 @@ def main() -> None:
     REPORT.parent.mkdir(exist_ok=True)
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     for case in sys.argv[1:] or CASES:
-        with ProcessPoolExecutor(1) as process:  # so that no case inherits another's threads or memory
+        with ProcessPoolExecutor(1) as process:  # so that no case inherits another's threads, memory or OpenGL
             rows = process.submit(measure, case).result()
         earlier = json.loads(REPORT.read_text()) if REPORT.exists() else {}
         REPORT.write_text(json.dumps(earlier | {case: rows}, indent=1) + "\n")

@@ -47,7 +47,7 @@ def run() -> Iterator[Result]:
     params = quick_with()
     shell(workspace, "dvc", "repro", "export", "perception")
     os.chdir(workspace)
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:  # Mesa and Triton crash in one process
         clips = process.submit(filmed, params, cases("held_out", range(48), truth_every=0)).result()
         longer = process.submit(
             filmed, quick_with("clips.frames=41"), cases("longer", range(1), truth_every=0)

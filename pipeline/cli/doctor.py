@@ -23,11 +23,11 @@ def _require(holds: object, fix: str, found: str = "") -> str:
     return found
 
 
-def _rasteriser() -> str:
-    from codrive.pipeline.simulate.builtin.raster.library import library
+def _opengl() -> str:
+    from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
 
-    library()
-    return "compiled"
+    with (gl := BuiltinSimulator().gl):
+        return str(gl.info["GL_RENDERER"])
 
 
 def _disk(params: Params) -> str:
@@ -109,7 +109,7 @@ def checks(params: Params) -> Iterator[tuple[str, Callable[[], str]]]:
     yield "disk", partial(_disk, params)
     sets = [cases for cases in params.simulate.sets.values() if cases.cases and not params.runtime.collection]
     if any(cases.simulator == "builtin" for cases in sets):
-        yield "the simulator's rasteriser", _rasteriser
+        yield "OpenGL", _opengl
     if any(cases.simulator == "carla" for cases in sets):
         yield "CARLA's client", partial(_carla_client, params)
         yield "CARLA's server", partial(_carla_server, params)

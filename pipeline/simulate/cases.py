@@ -156,6 +156,9 @@ class Recorder:
         self, case: Case, mode: Mode | None, scenario: Scenario, filmed: FilmedScenario, rig: Rig, attempt: int
     ) -> Clip:
         town = Path(case.town).stem
+        recorded = details(town, case.style, mode, scenario, filmed, rig, self.planning.filters, attempt)
+        if case.varied:
+            recorded["varied"] = True
         meta = Meta(
             source=case.source,
             scene=town,
@@ -165,7 +168,7 @@ class Recorder:
             vehicles=vehicle_names(case.vehicles),
             views=tuple(mounting.cameras(rig)),
             description=describe(scenario, case.style),
-            details=details(town, case.style, mode, scenario, filmed, rig, self.planning.filters, attempt),
+            details=recorded,
         )
         calibration = Calibration(filmed.world_from_camera, np.tile(scenario.intrinsics, (case.vehicles, 1, 1, 1)))
         everyone = _boxes(filmed)

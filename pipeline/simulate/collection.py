@@ -174,7 +174,7 @@ def batches(params: Params, code: str) -> Iterator[SimulatorShards]:
             list_shards(name, cases, settings) for name, cases in settings.sets.items() if cases.simulator == simulator
         ]
         if shards := {name: shard for shards in sets for name, shard in shards.items()}:
-            filmed_by = (simulator, RENDERER_VERSION) if simulator == "builtin" else simulator
+            filmed_by = (simulator, RENDERER_VERSION) if simulator == "builtin" and RENDERER_VERSION > 1 else simulator
             yield SimulatorShards(
                 simulator, shards, partial(ShardWorker, simulator, params), digest(key, filmed_by), pool
             )

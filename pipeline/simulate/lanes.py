@@ -80,6 +80,7 @@ class LaneGraph:
         # A lane's last point is its successors' first, and is left to them.
         counts = np.array([len(line) - 1 for line in lines])
         starts = np.concatenate([[0], np.cumsum(counts)])
+        self.lane_starts: Int[np.ndarray, " lane"] = starts[:-1]
         self.points: Float[np.ndarray, "point 3"] = np.concatenate([line[:-1] for line in lines])
         self.heading: Float[np.ndarray, " point"] = np.concatenate([heading[:-1] for heading in lane_headings])
         self.width: Float[np.ndarray, " point"] = np.repeat([lane.width for lane in lanes], counts)

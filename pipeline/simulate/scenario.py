@@ -79,7 +79,7 @@ class Scenario:
     users: tuple[RoadUser, ...]
     world_from_user: Float[np.ndarray, "time user 4 4"]
     world_from_camera: Float[np.ndarray, "time vehicle view 4 4"]
-    intrinsics: Float[np.ndarray, "view 3 3"]
+    intrinsics: Float[np.ndarray, "*vehicle view 3 3"]  # only the built-in simulator takes a rig for each vehicle
     height: int
     width: int
     background: Background
