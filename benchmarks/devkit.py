@@ -1,22 +1,18 @@
-"""nuscenes-devkit, in an environment of its own because it needs NumPy 1."""
+"""nuscenes-devkit, in an environment of its own because it needs NumPy 1, which has no build for our Python."""
 
 import json
 import subprocess
-import venv
 from pathlib import Path
 from typing import Any
 
-ENVIRONMENT = Path(__file__).parents[1] / "build/devkit"
+from codrive.pipeline.core.environments import SideEnvironment
+
+ENVIRONMENT = SideEnvironment(Path(__file__).parents[1] / "build/devkit", "3.12", ("nuscenes-devkit==1.2.0",))
 
 
 def devkit_python() -> Path:
-    python = ENVIRONMENT / "bin/python"
-    installed = ENVIRONMENT / ".installed"
-    if not installed.exists():
-        venv.create(ENVIRONMENT, with_pip=True, symlinks=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "nuscenes-devkit==1.2.0"], check=True)
-        installed.touch()
-    return python
+    ENVIRONMENT.install()
+    return ENVIRONMENT.python
 
 
 def run_with_devkit(script: str, argument: Path) -> Any:

@@ -159,7 +159,7 @@ def evaluate(
 
 @app.command()
 def export_cases(clips: Path, out: NewFolder) -> None:
-    """Write each case's first frames, prompt and cameras, for another generator."""
+    """Write each case's first frames, prompt, cameras and scene file, for another generator or for editing."""
     from codrive.pipeline.cli.evaluate import export_cases as export
 
     print(f"{export(clips, out)} cases in {out}")
@@ -198,19 +198,27 @@ def agreement(out: NewFolder, overrides: Overrides = None) -> None:
 
 
 @app.command()
-def generate(scene: Path, out: NewFolder, model: Path = Path("outputs/model"), overrides: Overrides = None) -> None:
+def generate(
+    scene: Path,
+    out: NewFolder,
+    model: Path = Path("outputs/model"),
+    seed: Annotated[int | None, typer.Option(min=0, max=2**63 - 1, help="By default generate.seed.")] = None,
+    overrides: Overrides = None,
+) -> None:
     """Generate every camera of your own scene."""
     from codrive.pipeline.cli.generate import generate_scene
 
-    generate_scene(scene, model, out, _params("generate", overrides))
+    generate_scene(scene, model, out, _params("generate", overrides), seed)
     print(f"See {out / 'preview.mp4'}")
 
 
 @app.command()
 def export_nuscenes(
-    clips: Path, out: NewFolder, camera_height: Annotated[float, typer.Option(help="Metres above the road.")] = 1.65
+    clips: Path,
+    out: NewFolder,
+    camera_height: Annotated[float, typer.Option(help="Metres above the road, for clips without mounts.")] = 1.65,
 ) -> None:
-    """Write a generated scene, or any posed clips, in nuScenes' format."""
+    """Write a generated scene, or any posed clips, in nuScenes' format, with 3D labels and COCO boxes."""
     from codrive.pipeline.scenes import nuscenes
 
     nuscenes.export_nuscenes(clips, out, camera_height)

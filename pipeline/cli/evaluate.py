@@ -15,6 +15,7 @@ from codrive.pipeline.evaluate.methods import Method
 from codrive.pipeline.evaluate.scores import metrics_of, say_scores, write_metrics
 from codrive.pipeline.params.root import Params
 from codrive.pipeline.runner.fingerprints import code_fingerprint
+from codrive.pipeline.scenes.from_case import write_scene_file
 
 
 def evaluate_folder(clips: Path, videos: Path | None, params: Params, out: Path) -> None:
@@ -36,6 +37,7 @@ def export_cases(clips: Path, out: Path) -> int:
             (folder / f"{camera}.png").write_bytes(cv2.imencode(".png", frame[..., ::-1])[1].tobytes())
         if clip.calibration:
             np.savez(folder / "cameras.npz", **vars(clip.calibration))
+            write_scene_file(clip, folder)
         if clip.actors:
             np.savez(folder / "actors.npz", **vars(clip.actors))
         case = {"prompt": clip.meta.description or "", "frames": clip.meta.frames, "rate": RATE}

@@ -39,6 +39,17 @@ class Actors:
             self.kinds[chosen], self.colours[chosen], self.sizes[chosen], self.poses[:, chosen], self.present[:, chosen]
         )
 
+    def beside(self, others: Actors | None) -> Actors:
+        if others is None:
+            return self
+        return Actors(
+            np.concatenate([self.kinds, others.kinds]),
+            np.concatenate([self.colours, others.colours]),
+            np.concatenate([self.sizes, others.sizes]),
+            np.concatenate([self.poses, others.poses], axis=1),
+            np.concatenate([self.present, others.present], axis=1),
+        )
+
     def corners(self) -> Float64[np.ndarray, "time actor 8 3"]:
         return box_corners(self.poses, self.sizes)
 

@@ -39,6 +39,11 @@ class CameraVehicles:
         world_from_vehicle = level_transform(np.column_stack([centre, yaw]))
         return cls.nominal(np.linalg.inv(world_from_vehicle)[:, None] @ first)
 
+    def only(self, chosen: slice | list[int]) -> CameraVehicles:
+        return CameraVehicles(
+            self.vehicle_from_camera[chosen], self.kinds[chosen], self.colours[chosen], self.sizes[chosen]
+        )
+
     def world_from_vehicle(
         self, world_from_camera: Float64[np.ndarray, "time vehicle view 4 4"]
     ) -> Float64[np.ndarray, "time vehicle 4 4"]:

@@ -14,7 +14,7 @@ from codrive.pipeline.core.errors import BadRecording, UserError
 from codrive.pipeline.ingest.sources import ingest
 from codrive.pipeline.params.data import ClipSize, Source
 from codrive.pipeline.params.files import PRESETS, read_yaml, validated
-from codrive.pipeline.scenes.paths import from_manoeuvres
+from codrive.pipeline.scenes.manoeuvres import from_manoeuvres
 from tests.pipeline.ingest import datasets
 from tests.pipeline.ingest.recordings import numbered_frames, write_kitti, write_video
 from tests.pipeline.ingest.test_readers import OPENDV
