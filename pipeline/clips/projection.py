@@ -61,11 +61,16 @@ def lift(
     return np.asarray(in_camera @ world_from_camera[:3, :3].T + world_from_camera[:3, 3])
 
 
+def image_from_offset(intrinsics: np.ndarray, world_from_camera: np.ndarray) -> Float[np.ndarray, "3 3"]:
+    """Takes a point's offset from the camera, in the world's axes, to its pixel times its depth, and its depth."""
+    return np.asarray(intrinsics @ world_from_camera[:3, :3].T)
+
+
 def project(
     points: Float[np.ndarray, "*shape 3"], intrinsics: np.ndarray, world_from_camera: np.ndarray
 ) -> tuple[Float[np.ndarray, "*shape 2"], Float[np.ndarray, "*shape"]]:
     """Pixels, which mean nothing behind the camera, and depths."""
-    projected = (points - world_from_camera[:3, 3]) @ (world_from_camera[:3, :3] @ intrinsics.T)
+    projected = (points - world_from_camera[:3, 3]) @ image_from_offset(intrinsics, world_from_camera).T
     return projected[..., :2] / np.maximum(projected[..., 2:], 1e-6), projected[..., 2]
 
 

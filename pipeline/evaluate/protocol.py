@@ -17,7 +17,7 @@ class Protocol:
     farthest: float = 35.0  # d_max, in metres
     depth_cap: float = 80.0  # the sky, and all beyond, is put here
     grid_width: int = 160  # CD and RE use every nth pixel, so that at most this many remain in a row
-    fewest_queries: int = 2000  # CD takes about this many of a cloud's points, and finds their nearest among all
+    fewest_queries: int = 500  # CD takes about this many of a cloud's points, and finds their nearest among all
     least_overlap: float = 0.005  # of one image's grid; frames and view pairs with less in common are not scored
     smallest_box: float = 0.003  # of the image
     deviation_kernel: tuple[float, float] = (0.4, 0.6)  # tau and kappa, in box diagonals

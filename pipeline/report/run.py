@@ -14,7 +14,7 @@ from codrive.pipeline.core.progress import say
 from codrive.pipeline.report.figures import plot_losses, plot_over_time
 from codrive.pipeline.report.pages import write_page
 from codrive.pipeline.report.showcase import Showcase
-from codrive.pipeline.report.verdicts import METHODS, METRICS, verdicts
+from codrive.pipeline.report.verdicts import METHODS, METRICS, headline, verdicts
 
 SHOWN_CAPTIONS = 10
 ASSETS = layout.REPORTS / "assets"
@@ -38,6 +38,7 @@ def write_run_report(summaries: Mapping[Suite, dict[str, Any]]) -> None:
         "page.html.jinja",
         layout.REPORTS / "index.html",
         sections=sections,
+        headline=headline(sections[0]["verdicts"]),
         benchmark=summaries[BENCHMARK],
         ratios=metrics["codrive"],
         metric_texts=METRICS,

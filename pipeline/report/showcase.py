@@ -78,7 +78,7 @@ class Showcase:
             "id": clip.id,
             "suite": self.suite.name,
             "worst": worst,
-            "about": ", ".join(filter(None, [meta.details.get("interaction"), meta.description])),
+            "about": ". ".join(filter(None, [(meta.details.get("interaction") or "").capitalize(), meta.description])),
             **meta.model_dump(include={"vehicles", "views", "frames", "height", "width", "rate"}),
             "front": meta.front,
             "starts": _starts(clip),

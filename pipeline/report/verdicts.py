@@ -1,10 +1,16 @@
 """The scores in words: what each one asks, and where the model stands between the frozen frame and the recording."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 type Cells = Mapping[str, Mapping[str, Mapping[str, Any]]]  # by method and metric
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    subject: str  # for the sentence at the top of the page
 
 
 @dataclass(frozen=True)
@@ -13,43 +19,43 @@ class MetricText:
     meaning: str
     unit: str = ""
     higher_is_better: bool = False
-    question: str | None = None  # for those that the summary at the top answers
+    question: Question | None = None  # for those that are answered in words
     is_frechet: bool = False  # then the recording's own score is 0
 
 
-def _frechet(title: str, features: str, question: str | None = None) -> MetricText:
+def _frechet(title: str, features: str, question: Question | None = None) -> MetricText:
     meaning = f"Fréchet distance between all generated and all recorded videos, in {features}."
     return MetricText(title, meaning, question=question, is_frechet=True)
 
 
-LOOKS = "Does it look and move like driving video?"
+LOOKS = Question("Does it look and move like a drive?", "looks and motion")
 METRICS = {
     "ade": MetricText(
         "ADE",
         "Average displacement error: how far the path that odometry recovers from the video is from the commanded one.",
         "m",
-        question="Does it drive the commanded path?",
+        question=Question("Does it drive the commanded path?", "following the path"),
     ),
     "dtw": MetricText("DTW", "Dynamic time warping: the same distances summed, after allowing for a different pace."),
     "cd": MetricText(
         "CD",
         "Chamfer distance: how far apart two vehicles' videos put the buildings and the road that both see.",
         "m",
-        question="Do the vehicles see the same street?",
+        question=Question("Do the vehicles see the same street?", "agreeing on the street"),
     ),
     "re": MetricText("RE", "Reprojection error: by what share two vehicles' depths of the same point differ."),
     "hit": MetricText(
         "Hit",
         "Soft hit rate: whether a detector tracks each other camera vehicle where its poses put it, from 0 to 1.",
         higher_is_better=True,
-        question="Do the vehicles see each other?",
+        question=Question("Do the vehicles see each other?", "showing the other vehicle"),
     ),
     "le": MetricText("LE", "Localisation error: the median distance of that detection from the vehicle's centre.", "m"),
     "actor_hit": MetricText(
         "Actor Hit",
         "Hit for the cars, cyclists and pedestrians that have no cameras.",
         higher_is_better=True,
-        question="Is the other traffic in its place?",
+        question=Question("Is the other traffic in its place?", "placing the traffic"),
     ),
     "actor_le": MetricText("Actor LE", "LE for those actors.", "m"),
     "psnr": MetricText(
@@ -94,17 +100,25 @@ def verdicts(cells: Cells) -> list[Verdict]:
     return [_verdict(cells, name) for name in asked if cells["frozen"][name]["cases"]]
 
 
+def headline(answers: Sequence[Verdict]) -> dict[str, list[str]]:
+    """The subjects under each wording, from the best to the worst."""
+    subjects: dict[str, list[str]] = {}
+    for answer in sorted(answers, key=lambda answer: -(answer.share or 0)):
+        if answer.share is not None and answer.metric.question:
+            subjects.setdefault(answer.words, []).append(answer.metric.question.subject)
+    return subjects
+
+
 def _verdict(cells: Cells, name: str) -> Verdict:
     text = METRICS[name]
-    own, frozen = cells["codrive"][name], cells["frozen"][name]
+    own = cells["codrive"][name]
+    frozen = cells["frozen"][name]
     best = 0.0 if text.is_frechet else cells["recorded"][name]["value"]
     values = own["value"], frozen["value"], best
     if own["value"] is None:
         return Verdict(text, f"undefined, because {own['reason']}", *values)
     if best is None or not _is_clearly_worse(frozen, best, text.higher_is_better):
-        return Verdict(
-            text, "cannot tell: here the evaluator does not set the recording apart from a frozen frame", *values
-        )
+        return Verdict(text, "cannot tell: the recording scores no clearly better than frozen", *values)
     share = (own["value"] - frozen["value"]) / (best - frozen["value"])
     words = next((words for least, words in STANDINGS.items() if share >= least), "worse than a frozen frame")
     return Verdict(text, words, *values, share)

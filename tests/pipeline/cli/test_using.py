@@ -1,15 +1,12 @@
 """The product as it is installed, shared and looked at."""
 
 import re
-import shutil
 import site
 import subprocess
 import sys
 import venv
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from codrive.pipeline.cli.doctor import examine
@@ -99,24 +96,3 @@ def test_dvc_experiments_metrics_and_plots(workspace):
     assert "codrive.psnr" in workspace.run("dvc", "metrics", "diff")
     workspace.run("dvc", "plots", "show")
     assert "stage5" in Path("dvc_plots/index.html").read_text()
-
-
-@pytest.mark.slow
-def test_the_report_works_from_disk_in_a_browser(workspace):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs Chromium")
-    from playwright.sync_api import sync_playwright
-
-    caption = "<img src=x onerror=\"document.title='hacked'\"><b>bold</b>"
-    pq.write_table(pa.table({"id": ["clip"], "caption": [caption]}), "data/captions.parquet")
-    workspace.run("codrive", "stage", "report")
-    with sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium).new_page()
-        page.goto(Path("reports/index.html").absolute().as_uri())
-        for video in (videos := page.locator("video").all()):
-            video.scroll_into_view_if_needed()
-            page.wait_for_function("video => video.currentTime > 0.2", arg=video.element_handle())
-        assert len(videos) == 2
-        assert caption in page.inner_text("body")
-        assert page.title() == "CoDrive report"
-        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")

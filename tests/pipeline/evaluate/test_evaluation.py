@@ -16,7 +16,7 @@ from codrive.pipeline.clips.shards import read_clips, write_shard
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.evaluate.analyses import agreement, sensitivity
 from codrive.pipeline.evaluate.case_scores import CaseScores
-from codrive.pipeline.evaluate.case_selection import shared_view
+from codrive.pipeline.evaluate.case_selection import pace, shared_view
 from codrive.pipeline.evaluate.cases import shortened
 from codrive.pipeline.evaluate.methods import Method
 from codrive.pipeline.evaluate.perceiver import Perceiver
@@ -246,3 +246,97 @@ def test_real_kitti_drive_with_only_the_cameras_height(samples, tmp_path, frames
         clip, calibration=replace(clip.calibration, world_from_camera=clip.calibration.world_from_camera[frames])
     )
     assert control_error(clip, np.ascontiguousarray(clip.frames()[:, :, frames]), "evaluate.camera_height=1.65") < 1.5
+
+
+@pytest.mark.parametrize("cameras", [["front"], ["front", "back"], ["front", "left", "back", "right"]], ids=len)
+def test_boxes_stand_on_the_road_and_the_front_is_found_under_any_rig(cameras):
+    yaws = {"front": 0, "left": 90, "back": 180, "right": -90}
+    rig = {name: {"field_of_view": 80, "yaw": yaws[name], "position": [1.5, 0, 2.2]} for name in cameras}
+    clip = film(ONCOMING, f"simulate.rig.cameras={rig}", "clips={frames: 5, height: 96, width: 160}")
+    scores = CaseScores()
+    scorer().score_geometry(scores, clip, clip.frames())
+    assert max(scores.observations["ade"]) < 0.3
+    assert np.mean(scores.observations["hit"]) > 0.9
+    for mark in scores.boxes:
+        for expected in mark["vehicles"]:
+            seen = clip.truth.boxes[mark["vehicle"], mark["view"], mark["time"], 1 - mark["vehicle"]]
+            assert expected[3] == pytest.approx(seen[3], abs=1.5)  # the wheels
+    floating = Targets.of(clip, params("evaluate.vehicle_box=cameras").evaluate).corners[:, :2]
+    assert floating[..., 2].mean() == pytest.approx(2.2, abs=0.01)
+
+
+def test_actors_are_hit_only_in_their_place_and_by_their_own_class():
+    clips = [film(number, "clips.frames=5") for number in (0, 4, 6)]
+
+    def actor_hit(change):
+        scores = CaseScores()
+        for clip in clips:
+            targets = change(clip, Targets.of(clip, params().evaluate))
+            frames = clip.frames()
+            score_instances(scores, frames, clip.calibration, targets, scorer().perceive(clip, frames), "bytetrack")
+        return np.mean(scores.observations["actor_hit"])
+
+    in_place = actor_hit(lambda clip, targets: targets)
+    assert in_place > 0.6  # some are hidden
+    assert actor_hit(lambda clip, targets: replace(targets, are_vehicles=~targets.are_vehicles)) < in_place / 3
+    assert actor_hit(lambda clip, targets: Targets.of(clip, params().evaluate, sideways=8)) < in_place / 2
+
+
+@pytest.mark.parametrize("settings", ["evaluate.matcher=flow", "evaluate.camera_height=1.65"])
+def test_a_vehicle_that_stands_still_is_seen_to_stand(clips, settings):
+    standing, frames = showing(clips[ONCOMING], np.s_[:, :, [0] * 5])
+    cameras = standing.calibration
+    standing = replace(standing, calibration=replace(cameras, world_from_camera=cameras.world_from_camera[[0] * 5]))
+    standing = replace(standing, meta=standing.meta.model_copy(update={"frames": 5}))
+    standing = replace(standing, truth=replace(standing.truth, frames=np.arange(5)))
+    noisy = np.random.default_rng(0).normal(frames, 2).clip(0, 255).astype(np.uint8)
+    assert control_error(standing, noisy, settings) < 0.03
+    assert pace(standing) == "a vehicle stands still"
+
+
+def write_images(folder, frames):
+    folder.mkdir(parents=True)
+    for number, frame in enumerate(frames):
+        cv2.imwrite(str(folder / f"{number}.png"), frame[..., ::-1])
+
+
+def test_folders_of_images_are_read_in_the_order_of_their_numbers(clips, tmp_path):
+    clip = clips[ONCOMING]
+    recorded = clip.frames()
+    for camera, video in zip(clip.meta.cameras, np.concatenate(recorded), strict=True):
+        write_images(tmp_path / clip.id / camera, video)
+    method = Method("external", tmp_path)
+    assert np.array_equal(method.frames(clip, recorded, pytest.fail), recorded)
+    stamp = method.stamp(clip.id, clip.meta.cameras)
+    (tmp_path / clip.id / "b_left/7.png").unlink()
+    assert method.stamp(clip.id, clip.meta.cameras) != stamp
+    with pytest.raises(UserError, match="b_left has 12 images, and the case has 13 frames"):
+        method.frames(clip, recorded, pytest.fail)
+
+
+def test_the_right_frames_under_a_wrong_rate_are_taken_as_they_are_with_a_warning(clips, tmp_path):
+    clip = shortened(clips[ONCOMING], 5, 10)
+    read = {}
+    warnings = []
+    for rate in (10, 8):
+        for camera in clip.meta.cameras:
+            write_video(tmp_path / str(rate) / clip.id / f"{camera}.mp4", numbered_frames(5, 60, 96), rate)
+        read[rate] = Method("external", tmp_path / str(rate)).frames(clip, clip.frames(), warnings.append)
+    assert np.abs(read[8].astype(int) - read[10]).max() < 9
+    assert len(warnings) == 6
+    assert "a_left.mp4 has the case's 5 frames at 8 Hz" in warnings[0]
+
+
+@pytest.mark.slow
+def test_real_drives_with_turns_are_followed_from_the_cameras_height(samples, tmp_path):
+    errors = {}
+    for drive in sorted((samples / "drives").iterdir()):
+        subprocess.run(
+            ["codrive", "ingest", "video", drive, "--frames", "49", "--out", drive.name], cwd=tmp_path, check=True
+        )
+        for number, clip in enumerate(read_clips(tmp_path / drive.name)):
+            errors[drive.name, number] = control_error(clip, clip.frames(), "evaluate.camera_height=1.65")
+    assert np.mean(list(errors.values())) <= 0.4, errors
+    # This drive's first 14 poses have one constant speed, while its video shows the car speeding up by a quarter.
+    assert errors.pop(("kitti_00", 0)) <= 1.2
+    assert max(errors.values()) <= 0.9, errors
