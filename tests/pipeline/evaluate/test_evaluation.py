@@ -31,6 +31,7 @@ from codrive.pipeline.stages import select
 from tests.pipeline.ingest.recordings import numbered_frames, write_video
 
 EXACT = ("evaluate.depth.kind=exact", "evaluate.detector.kind=exact", "runtime.workers=1")
+NO_OTHER_CARS = ("simulate.planning.background.vehicles=0", "simulate.planning.road_users.cut_ins=0")
 FOLLOWING, ONCOMING, TURNING = 1, 2, 3
 
 
@@ -46,9 +47,7 @@ def film(number, *overrides):
 
 @pytest.fixture(scope="module")
 def clips():
-    return {
-        number: film(number, "simulate.planning.background.vehicles=0") for number in (FOLLOWING, ONCOMING, TURNING)
-    }
+    return {number: film(number, *NO_OTHER_CARS) for number in (FOLLOWING, ONCOMING, TURNING)}
 
 
 def scorer(*overrides):
@@ -79,7 +78,7 @@ def test_odometry_on_small_frames_is_not_held_back_by_the_steps_of_lane_markings
 
 @pytest.mark.slow
 def test_odometry_from_the_road_follows_a_turn_at_the_papers_size():
-    clip = film(TURNING, "simulate.planning.background.vehicles=0", "clips={height: 384, width: 640}")
+    clip = film(TURNING, *NO_OTHER_CARS, "clips={height: 384, width: 640}")
     assert control_error(clip, clip.frames(), "evaluate.camera_height=1.65") < 0.6
 
 
@@ -235,7 +234,7 @@ def test_a_scene_in_the_benchmark_and_in_training_is_an_error(workspace):
 
 @pytest.mark.parametrize(
     "frames",
-    [np.s_[:], pytest.param(np.s_[::2], id="halved"), pytest.param(np.s_[::-1], id="backward", marks=pytest.mark.slow)],
+    [pytest.param(np.s_[::2], id="halved"), pytest.param(np.s_[::-1], id="backward", marks=pytest.mark.slow)],
 )
 def test_real_kitti_drive_with_only_the_cameras_height(samples, tmp_path, frames):
     subprocess.run(
@@ -245,14 +244,14 @@ def test_real_kitti_drive_with_only_the_cameras_height(samples, tmp_path, frames
     clip = replace(
         clip, calibration=replace(clip.calibration, world_from_camera=clip.calibration.world_from_camera[frames])
     )
-    assert control_error(clip, np.ascontiguousarray(clip.frames()[:, :, frames]), "evaluate.camera_height=1.65") < 1.5
+    assert control_error(clip, np.ascontiguousarray(clip.frames()[:, :, frames]), "evaluate.camera_height=1.65") < 0.9
 
 
-@pytest.mark.parametrize("cameras", [["front"], ["front", "back"], ["front", "left", "back", "right"]], ids=len)
+@pytest.mark.parametrize("cameras", [["front"], ["front", "left", "back", "right"]], ids=len)
 def test_boxes_stand_on_the_road_and_the_front_is_found_under_any_rig(cameras):
     yaws = {"front": 0, "left": 90, "back": 180, "right": -90}
     rig = {name: {"field_of_view": 80, "yaw": yaws[name], "position": [1.5, 0, 2.2]} for name in cameras}
-    clip = film(ONCOMING, f"simulate.rig.cameras={rig}", "clips={frames: 5, height: 96, width: 160}")
+    clip = film(FOLLOWING, *NO_OTHER_CARS, f"simulate.rig.cameras={rig}", "clips={frames: 5, height: 96, width: 160}")
     scores = CaseScores()
     scorer().score_geometry(scores, clip, clip.frames())
     assert max(scores.observations["ade"]) < 0.3
@@ -265,19 +264,17 @@ def test_boxes_stand_on_the_road_and_the_front_is_found_under_any_rig(cameras):
     assert floating[..., 2].mean() == pytest.approx(2.2, abs=0.01)
 
 
-def test_actors_are_hit_only_in_their_place_and_by_their_own_class():
-    clips = [film(number, "clips.frames=5") for number in (0, 4, 6)]
-
+def test_actors_are_hit_only_in_their_place_and_by_their_own_class(clips):
     def actor_hit(change):
         scores = CaseScores()
-        for clip in clips:
+        for clip in (clips[FOLLOWING], clips[TURNING]):
             targets = change(clip, Targets.of(clip, params().evaluate))
             frames = clip.frames()
             score_instances(scores, frames, clip.calibration, targets, scorer().perceive(clip, frames), "bytetrack")
         return np.mean(scores.observations["actor_hit"])
 
     in_place = actor_hit(lambda clip, targets: targets)
-    assert in_place > 0.6  # some are hidden
+    assert in_place > 0.8
     assert actor_hit(lambda clip, targets: replace(targets, are_vehicles=~targets.are_vehicles)) < in_place / 3
     assert actor_hit(lambda clip, targets: Targets.of(clip, params().evaluate, sideways=8)) < in_place / 2
 

@@ -1,4 +1,4 @@
-"""Users' held-out video, the model before fine-tuning, and rigs other than the paper's, from the cases to the report."""
+"""Users' held-out video, the model before fine-tuning, and other rigs, from the cases to the report."""
 
 import shutil
 from dataclasses import replace
