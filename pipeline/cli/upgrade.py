@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from codrive.pipeline.clips.shards import merge_sets
 from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.files import file_hash, link_tree, write_atomically
@@ -27,6 +28,7 @@ def upgrade_workspace() -> None:
     _spell_out_declared_keys(current)
     _link_outputs_into_the_cache()
     _keep_filmed_clips(graph["stages"].get("simulate", {}))
+    _add_missing_sets(current["simulate"])
     stale = stale_stages(graph["stages"])
     if not stale:
         print(f"{GRAPH} is up to date.")
@@ -66,6 +68,15 @@ def _keep_filmed_clips(stage: dict[str, Any]) -> None:
         "  To go on with them and film nothing, run `dvc freeze simulate`.\n"
         f"  To train on them beside new ones, add `filmed: {{kind: clips, root: {kept}}}` under `sources`."
     )
+
+
+def _add_missing_sets(simulate: dict[str, Any]) -> None:
+    """Empty ones, for sets that an earlier version did not film. DVC refuses a frozen stage that lacks an output."""
+    sets = [Path(output) for output in simulate["outs"]]
+    if any(folder.exists() for folder in sets):
+        for folder in sets:
+            if not folder.exists():
+                merge_sets([], folder)
 
 
 def _renewed(old: dict[str, Any], current: dict[str, Any]) -> dict[str, Any]:

@@ -51,7 +51,7 @@ def stale_stages(stages: dict[str, Any]) -> list[str]:
     """Those of CoDrive's stages that lack something, or are gone. Users may add to a stage, and add stages."""
     current = current_stages()
     outdated = [name for name in current if name not in stages or not _covers(stages[name], current[name])]
-    return outdated + [name for name, stage in stages.items() if _is_retired(stage)]
+    return outdated + [name for name, stage in stages.items() if _is_retired(stage) and name not in current]
 
 
 def _is_retired(stage: dict[str, Any]) -> bool:

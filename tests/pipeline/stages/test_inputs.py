@@ -9,6 +9,7 @@ import pytest
 from codrive.pipeline.cli.export import export_stage
 from codrive.pipeline.cli.init import init_workspace
 from codrive.pipeline.cli.upgrade import upgrade_workspace
+from codrive.pipeline.clips.shards import read_manifest
 from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.files import model_hashes, read_record, tree_hashes, write_record
@@ -98,6 +99,7 @@ def test_upgrading_links_aside_the_clips_that_would_be_filmed_anew(new, capsys):
     fingerprints()
     upgrade_workspace()
     assert not Path("datasets").exists()
+    assert len(read_manifest(layout.SIMULATED_CLIPS / "long")) == 0  # so that the stage can be frozen
 
     (layout.FINGERPRINTS / "simulate").write_text("an earlier version's")
     upgrade_workspace()
