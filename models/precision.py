@@ -9,7 +9,7 @@ import torch
 def has_fast_bf16(device_type: str) -> bool:
     """A CPU without bf16 instructions emulates them, several times slower than fp32."""
     if device_type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device_type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 

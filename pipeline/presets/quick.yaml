@@ -56,7 +56,7 @@ simulate:
   # Exact depth and boxes are stored at every `truth_every`-th frame; 0 stores none.
   # `pairs` is for training, `stand_in` takes the place of real posed data, and `benchmark` is never trained on.
   # `variety` is the share of built-in towns with narrow streets, parked cars, hedges, shadows and varied cameras.
-  pairs: {cases: 288, towns: 12, vehicles: 2, simulator: builtin, style: downtown, truth_every: 8, variety: 0.5}
+  pairs: {cases: 192, towns: 16, vehicles: 2, simulator: builtin, style: downtown, truth_every: 8, variety: 0.5}
   stand_in: {cases: 24, towns: 1, vehicles: 1, simulator: builtin, style: old_town, truth_every: 8, variety: 1}
   benchmark: {cases: 42, towns: 7, vehicles: 2, simulator: builtin, style: downtown, truth_every: 1}
   long: {cases: 6, towns: 1, vehicles: 2, simulator: builtin, style: downtown, truth_every: 0, frames: 61} # a longer benchmark

@@ -148,6 +148,7 @@ def test_latents_from_the_cache_from_a_url_and_made_on_the_fly_agree(workspace):
             return trainer.loss(*next(trainer.read_ahead(trainer.steps())))
 
     workspace.set("train.stage4.shapes=[{frames: 5, height: 16, width: 32}]", "cache.sizes=[{height: 16, width: 32}]")
+    workspace.set("cache.clips=all", "train.recipe={random_start: false, actor_dropout: 0, box_weight: 0}")
     on_the_fly = first_loss(job_for(workspace, "stage4", "out"))
     workspace.stage("encode", "simulated")
     workspace.stage("select")
@@ -164,7 +165,7 @@ def test_an_edit_to_costly_work_needs_a_decision(workspace):
     before = history(job := job_for(workspace, "stage5", ".codrive/state/train-stage5"))
     original = weights("outputs/stages/stage5")
     workspace.set("runtime.training.guard_hours=0", "train.stage5.learning_rate=0.002")
-    with pytest.raises(UserError, match=r"8 trained steps.*learning_rate has changed from 0.0004 to 0.002"):
+    with pytest.raises(UserError, match=r"8 trained steps.*learning_rate has changed from 0.0015 to 0.002"):
         steps_and_weights()
     workspace.run("codrive", "decide", "stage5", "continue")
     with pytest.raises(UserError, match=r"decide stage5 retrain\|keep`"):
