@@ -19,6 +19,7 @@ CASES = (
         "loading",
         "odometry",
         "metrics",
+        "opendrive",
         "planner",
         "simulator",
         "workers",

@@ -1,3 +1,7 @@
+import re
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
@@ -80,3 +84,14 @@ def test_bad_actions_are_refused_and_change_nothing(scene, actions):
     with pytest.raises(UserError, match="vehicle"):
         env.step(actions)
     assert env.step({"a": [0, 0], "b": [0, 0]})[-1]["a"]["time"] == 0.4
+
+
+@pytest.mark.slow
+def test_the_example_policies_beat_blind_driving_in_the_simulator(pytestconfig):
+    script = pytestconfig.rootpath / "examples/lane_keeping.py"
+    options = ["--towns", "2", "--steps", "300", "--episodes", "4"]
+    result = subprocess.run([sys.executable, script, *options], capture_output=True, text=True, check=True)
+    rows = [re.findall(r"\d+\.\d+", line) for line in (result.stdout + result.stderr).splitlines()]
+    blind, teacher, cameras = np.array([row for row in rows if row], float)
+    assert teacher[2] == 0
+    assert cameras[2] < blind[2]

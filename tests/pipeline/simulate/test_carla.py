@@ -64,6 +64,19 @@ def test_a_case_has_its_metadata_and_leaves_the_world_clean(params, carla_server
         assert warmth * (red - blue) > 5
 
 
+def test_named_cameras_are_filmed_and_actors_are_stored_with_the_servers_boxes(params):
+    back = "back: {field_of_view: 110, yaw: 180, position: [-2.5, 0, 1.2]}"
+    clip, _ = record(params(f"simulate.rig.cameras={{center: {{field_of_view: 50, position: [2, 0, 1.6]}}, {back}}}"))
+    assert clip.meta.views == ("back", "center")
+    assert clip.calibration.intrinsics[0, :, 0, 0] == pytest.approx(24 / np.tan(np.radians([55, 25])))
+    assert clip.vehicles.vehicle_from_camera[1, :, :3, 3] == pytest.approx(
+        np.array([[-2.5, 0, 1.2], [2, 0, 1.6]]), abs=0.01
+    )
+    assert len(clip.actors) == len(clip.meta.details["actors"]) - 2
+    assert clip.actors.sizes == pytest.approx(np.tile([4.6, 2, 1.4], (len(clip.actors), 1)))
+    assert np.array_equal(np.isnan(clip.actors.colours[:, 0]), clip.actors.kinds == "pedestrian")
+
+
 def test_heavy_traffic_ends_cleanly_across_a_change_of_town(params, carla_server, capfd):
     traffic = validated(preset("node"), "node").simulate.planning.background.model_dump_json()
     settings = params("simulate.pairs.towns=[Bends, Other]", f"simulate.planning.background={traffic}")

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
-from codrive.pipeline.simulate.scenario import PAINTS, Car, Scenario
+from codrive.pipeline.simulate.scenario import PAINTS, RoadUser, Scenario
 
 renderer = cache(BuiltinSimulator)
 PAINT_NAMES = {",".join(map(str, colour)): name for name, colour in PAINTS.items()}
@@ -21,16 +21,19 @@ def right_handed(pose, camera):
 def photograph(town, vehicles, cameras, poses):
     """The body of each camera's message. All are of one kind, and each vehicle's cameras are adjacent."""
     lens = cameras[0].attributes
-    width, height, fov = int(lens["image_size_x"]), int(lens["image_size_y"]), float(lens["fov"])
-    focal = width / 2 / np.tan(np.radians(fov) / 2)
+    width, height = int(lens["image_size_x"]), int(lens["image_size_y"])
+    fovs = [float(camera.attributes["fov"]) for camera in cameras]
+    lenses = [
+        [[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]] for focal in width / 2 / np.tan(np.radians(fovs) / 2)
+    ]
     carriers = len({camera.parent.id for camera in cameras})
     world_from_camera = np.array([right_handed(poses[camera.id], camera=True) for camera in cameras])
     scenario = Scenario(
         weather="ClearNoon",
-        cars=tuple(Car("sedan", PAINT_NAMES[vehicle.attributes["color"]]) for vehicle in vehicles),
-        world_from_car=np.array([[right_handed(poses[vehicle.id], camera=False) for vehicle in vehicles]]),
+        users=tuple(RoadUser("sedan", PAINT_NAMES[vehicle.attributes["color"]]) for vehicle in vehicles),
+        world_from_user=np.array([[right_handed(poses[vehicle.id], camera=False) for vehicle in vehicles]]),
         world_from_camera=world_from_camera.reshape(1, carriers, -1, 4, 4),
-        intrinsics=np.array([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]]),
+        intrinsics=np.reshape(lenses, (carriers, -1, 3, 3)),
         height=height,
         width=width,
         background=None,
@@ -44,4 +47,7 @@ def photograph(town, vehicles, cameras, poses):
         code = (metres / 1000 * (256**3 - 1)).astype(int)
         images = np.stack([code % 256, code // 256 % 256, code // 256**2], axis=-1).astype(np.uint8)
     blue_green_red_alpha = np.insert(images.reshape(-1, height, width, 3)[..., ::-1], 3, 255, axis=-1)
-    return [struct.pack("<IIf", width, height, fov) + image.tobytes() for image in blue_green_red_alpha]
+    return [
+        struct.pack("<IIf", width, height, fov) + image.tobytes()
+        for fov, image in zip(fovs, blue_green_red_alpha, strict=True)
+    ]
