@@ -47,7 +47,7 @@ class CameraVehicles:
     def world_from_vehicle(
         self, world_from_camera: Float64[np.ndarray, "time vehicle view 4 4"]
     ) -> Float64[np.ndarray, "time vehicle 4 4"]:
-        return world_from_camera[:, :, 0] @ np.linalg.inv(self.vehicle_from_camera[:, 0])
+        return np.asarray(world_from_camera[:, :, 0] @ np.linalg.inv(self.vehicle_from_camera[:, 0]))
 
     def poses(
         self, world_from_camera: Float64[np.ndarray, "time vehicle view 4 4"]

@@ -12,7 +12,7 @@ STANDING = 1e-6  # metres between frames
 
 
 def transform(
-    yaw: np.ndarray, pitch: np.ndarray, position: Float[np.ndarray, "*shape 3"]
+    yaw: np.ndarray | float, pitch: np.ndarray | float, position: Float[np.ndarray, "*shape 3"]
 ) -> Float[np.ndarray, "*shape 4 4"]:
     """Yaw is to the left and pitch is upward, in radians."""
     angles = np.stack(np.broadcast_arrays(yaw, -pitch), axis=-1).reshape(-1, 2)

@@ -77,7 +77,7 @@ def limb(
 
 def _wrapped(corners: Float[np.ndarray, "quad 4 3"]) -> Float[np.ndarray, "quad 4 2"]:
     """Texture coordinates for upright faces that look any way."""
-    return corners @ _UV_FROM_POSITION
+    return np.asarray(corners @ _UV_FROM_POSITION)
 
 
 def placed(mesh: Mesh, world_from_mesh: Float[np.ndarray, "4 4"]) -> Mesh:

@@ -3,8 +3,9 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,9 @@ class BuiltinSimulator:
     replays_everyone = True
 
     def __init__(self) -> None:
+        # Triton, which torch imports late, crashes the process if Mesa has loaded its own LLVM first.
+        with suppress(ImportError):
+            import_module("triton")
         # Mesa's threads cost more than they give on small frames, and there is a worker for each core.
         os.environ.setdefault("LP_NUM_THREADS", "0")
         try:

@@ -38,7 +38,7 @@ class Cubics:
         record = np.searchsorted(self.table[:, 0], s + 1e-6, side="right") - 1
         start, a, b, c, d = self.table[record].T
         ds = s - start
-        return np.where(record >= 0, a + ds * (b + ds * (c + ds * d)), 0.0)
+        return np.asarray(np.where(record >= 0, a + ds * (b + ds * (c + ds * d)), 0.0))
 
 
 def reference_line(geometries: list[Element], s: Stations) -> PlacesAndHeadings:

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -86,6 +88,16 @@ def test_a_box_holds_its_car_and_the_car_has_its_paint(simulator, plan, kind):
         assert left < x[0] < right
         assert top < y[0] < bottom
         assert frames[observer, view, top:bottom, left:right].mean(axis=(0, 1)).argmax() == channel
+
+
+def test_triton_can_be_imported_after_the_simulator_has_started():
+    script = """
+from contextlib import suppress
+from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
+BuiltinSimulator()
+with suppress(ImportError):
+    import triton"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_the_eleven_weathers_all_look_different(simulator, plan):
