@@ -133,9 +133,13 @@ def _wrong_start(video: Texture, recording: Texture) -> str | None:
     return "its first frame is not the given one" if unlikeness[0] > 1 - PROTOCOL.least_likeness else None
 
 
-def motion_features(video: Texture) -> Float[np.ndarray, " feature"]:
-    """The mean flow in six parts of the picture, over the first and the second half of the video."""
-    halves = [half.mean(axis=0) for half in np.array_split(video.flows, 2) if len(half)]
+def motion_features(video: Texture, looks_right: bool) -> Float[np.ndarray, " feature"]:
+    """The mean flow in six parts of the picture, over the first and the second half of the video.
+
+    A view to the right is mirrored. Else, in the pool of all views, its running backwards would pass for a left view.
+    """
+    flows = video.flows[:, :, ::-1] * np.array([-1, 1], np.float32) if looks_right else video.flows
+    halves = [half.mean(axis=0) for half in np.array_split(flows, 2) if len(half)]
     parts = [cv2.resize(half, (3, 2), interpolation=cv2.INTER_AREA) for half in (halves[0], halves[-1])]
     # Pixels a frame, compressed so that a wall that rushes past does not outweigh the slow road ahead.
     return np.asarray(np.arcsinh(2 * np.ravel(parts)))

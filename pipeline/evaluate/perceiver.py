@@ -10,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float
 
-from codrive.pipeline.clips.format import Clip, Truth
+from codrive.pipeline.clips.format import USUAL_CAMERA_HEIGHT, Clip, Truth
+from codrive.pipeline.clips.vehicles import CameraVehicles
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.evaluate.depth import ESTIMATORS, Estimator
 from codrive.pipeline.evaluate.detection import transformers_detector
@@ -35,6 +36,16 @@ def full_truth(clip: Clip) -> Truth | None:
     return truth if truth and truth.boxes is not None and len(truth.frames) == clip.meta.frames else None
 
 
+def camera_vehicles(clip: Clip, camera_height: float | None) -> CameraVehicles:
+    """A clip that does not hold them has its cameras at the given height, or else at its source's."""
+    return clip.camera_vehicles(camera_height or clip.meta.details.get("camera_height") or USUAL_CAMERA_HEIGHT)
+
+
+def height_scales(clip: Clip, camera_height: float | None = None) -> Float[np.ndarray, "vehicle view"]:
+    """Each camera's height over the usual one, for which the small network gives its depth."""
+    return camera_vehicles(clip, camera_height).vehicle_from_camera[..., 2, 3] / USUAL_CAMERA_HEIGHT
+
+
 def boxed_are_vehicles(clip: Clip, count: int) -> Bool[np.ndarray, " road_user"]:
     """For each of the truth's boxes. A clip without actors is from a simulator that had only cars."""
     if clip.actors is None:
@@ -50,7 +61,7 @@ class Perceiver:
 
     @torch.no_grad()
     def __call__(self, video: RgbVideo, clip: Clip, vehicle: int, view: int, exact: bool = False) -> Percept:
-        """Of `clip`, only the intrinsics are used, unless the evaluator is the simulator's truth."""
+        """Of `clip`, only the camera's lens and height are used, unless the evaluator is the simulator's truth."""
         assert clip.calibration is not None
         if not exact and len(video) > 1 and self._reads_single_frames and (video == video[0]).all():
             first = self(video[:1], clip, vehicle, view)
@@ -60,7 +71,8 @@ class Perceiver:
         kinds = ("exact", "exact") if exact else (self.settings.depth.kind, self.settings.detector.kind)
         known = {}
         if "small" in kinds:
-            known["small"] = self._small(video, intrinsics)
+            depth, boxes = self._small(video, intrinsics)
+            known["small"] = height_scales(clip, self.settings.camera_height)[vehicle, view].item() * depth, boxes
         if "exact" in kinds:
             known["exact"] = _exact(clip, vehicle, view)
         depth, own = (known[kinds[0]][0], None) if kinds[0] in known else self._depth(video)

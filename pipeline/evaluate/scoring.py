@@ -138,7 +138,7 @@ class Scorer:
             self.score_geometry(scores, clip, frames, exact=job.method == EXACT)
         scores.write(folder)
         if job.method != EXACT:
-            self._save_features(frames, [texture for rig in textures for texture in rig], folder)
+            self._save_features(frames, textures, clip.meta.front, folder)
 
     def perceive(self, clip: Clip, frames: RigVideos, exact: bool = False) -> dict[CameraIndex, Percept]:
         """Only the views that some score needs."""
@@ -165,12 +165,14 @@ class Scorer:
         # With a camera's height, single vehicles are scored without loading any model.
         return bool(clip.actors) and not self.perceiver.settings.camera_height
 
-    def _save_features(self, frames: RigVideos, textures: list[Texture], folder: Path) -> None:
+    def _save_features(self, frames: RigVideos, textures: list[list[Texture]], front: int, folder: Path) -> None:
         for metric, extract in self._extractors.items():
             videos = torch.tensor(frames[:, :, 1:], device=self.perceiver.device).flatten(0, 1).movedim(-1, 2)
             features = extract(videos).float().cpu().numpy()
             if metric == "fdd":  # DINOv2 sees single pictures, and would like a frozen one best
-                motion = np.array([motion_features(texture) for texture in textures])
+                motion = np.array(
+                    [motion_features(own, view > front) for rig in textures for view, own in enumerate(rig)]
+                )
                 features = np.hstack([features, PROTOCOL.motion_weight * motion])
             np.save(folder / f"{metric}.npy", features.reshape(len(videos), -1, features.shape[1]))
 

@@ -8,12 +8,12 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from codrive.pipeline.clips.actors import Actors, box_corners
-from codrive.pipeline.clips.format import USUAL_CAMERA_HEIGHT, Calibration, Clip
+from codrive.pipeline.clips.format import Calibration, Clip
 from codrive.pipeline.clips.vehicles import CAR_SIZE, CameraVehicles
 from codrive.pipeline.evaluate import instances
 from codrive.pipeline.evaluate.case_scores import CameraIndex, CaseScores
 from codrive.pipeline.evaluate.instances import Detections, Expected
-from codrive.pipeline.evaluate.perceiver import Percept
+from codrive.pipeline.evaluate.perceiver import Percept, camera_vehicles
 from codrive.pipeline.evaluate.protocol import PROTOCOL
 from codrive.pipeline.evaluate.psnr import RigVideos
 from codrive.pipeline.evaluate.tracking import track_road_users, with_depths
@@ -48,8 +48,7 @@ def _camera_vehicles(clip: Clip, settings: Evaluate) -> Actors:
     if settings.vehicle_box == "cameras":
         # The paper centres a usual car on the cameras, so it floats above the real one.
         return CameraVehicles.under(cameras, clip.meta.front, CAR_SIZE[2] / 2).as_actors(cameras)
-    height = settings.camera_height or clip.meta.details.get("camera_height") or USUAL_CAMERA_HEIGHT
-    return clip.camera_vehicles(height).as_actors(cameras)
+    return camera_vehicles(clip, settings.camera_height).as_actors(cameras)
 
 
 def score_instances(

@@ -1,7 +1,9 @@
 """Fitting the small evaluator: one network that gives depth and finds road users."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
@@ -11,16 +13,20 @@ from codrive.models.depth import DepthNet, metres
 from codrive.models.detector import MAPS, detection_loss
 from codrive.models.precision import fast_autocast
 from codrive.pipeline.clips.format import Clip
+from codrive.pipeline.evaluate.perceiver import height_scales
+from codrive.pipeline.evaluate.protocol import PROTOCOL
 from codrive.pipeline.fit.decoys import with_decoys
 from codrive.pipeline.fit.depth import Examples, examples_of, optimise
 from codrive.pipeline.params.evaluation import Perception
 
 BATCH = 16
+FAR = 50.0  # metres, beyond which the scores hardly use depth
+FAR_WEIGHT = 0.3
 DECOY_WEIGHT = 3  # a road user's is 1
 
 
 def fit_perception(clips: Sequence[Clip], settings: Perception, device: str) -> DepthNet:
-    examples = examples_of(clips)
+    examples = _at_the_usual_height(clips)
     torch.manual_seed(1)  # not the seed of the model's own depth network
     height, width = examples.images.shape[-2:]
     network: DepthNet = DepthNet(height, width, settings.channels, MAPS).to(device)
@@ -28,7 +34,15 @@ def fit_perception(clips: Sequence[Clip], settings: Perception, device: str) -> 
     def losses() -> tuple[Tensor, Tensor]:
         return _losses(network, examples.drawn(BATCH), device)
 
-    return optimise(network, losses, settings.steps, "Fitting depth and road users")
+    return optimise(network, losses, settings.steps, "Fitting depth and road users", muon=True)
+
+
+def _at_the_usual_height(clips: Sequence[Clip]) -> Examples:
+    """One picture does not show how high its camera is, so the network is told of a world scaled to suit."""
+    examples = examples_of(clips)
+    scales = [height_scales(clip).ravel().repeat(len(clip.truth.frames)) for clip in clips if clip.truth]
+    depth = examples.depth / torch.from_numpy(np.concatenate(scales)).float()[:, None, None]
+    return replace(examples, depth=depth.clamp(max=PROTOCOL.depth_cap))
 
 
 def _losses(network: DepthNet, batch: Examples, device: str) -> tuple[Tensor, Tensor]:
@@ -37,11 +51,12 @@ def _losses(network: DepthNet, batch: Examples, device: str) -> tuple[Tensor, Te
     opacity = decoyed.opacity.to(device)
     with fast_autocast(device):
         maps = network.features(_refilmed(decoyed.images).to(device), batch.intrinsics.to(device))
-    error = (metres(maps[:, 0]) / batch.depth.to(device)).log().abs() * (1 - opacity)
+    depth = batch.depth.to(device)
+    error = (metres(maps[:, 0]) / depth).log().abs() * (1 - opacity) * torch.where(depth > FAR, FAR_WEIGHT, 1)
     decoy_weights = DECOY_WEIGHT * decoyed.weights.to(device)
     finding, on_users = detection_loss(maps, decoyed.boxes.to(device), batch.are_vehicles.to(device), decoy_weights)
     depth_error = error.mean()
-    return depth_error + 0.2 * finding + 0.1 * (error * on_users).sum() / len(maps), depth_error
+    return depth_error + 0.1 * finding + 0.05 * (error * on_users).sum() / len(maps), depth_error
 
 
 def _refilmed(images: Float[Tensor, "image 3 height width"]) -> Float[Tensor, "image 3 height width"]:
