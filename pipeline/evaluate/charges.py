@@ -23,7 +23,7 @@ def settled(
     """A method's columns in cases.parquet, and its scores frame by frame."""
     columns: dict[str, Any] = {metric: own.observations.get(metric, []) for metric in (*METRICS, "blurred_psnr")}
     timelines = dict(own.timelines)
-    credits = np.ravel(own.credits or [frames])
+    credits = np.ravel(own.credits or [[frames]])
     # Evidence is a pair: how much of a score rests on the method's own frames, and of how much.
     columns["frame_evidence"] = [int(credits.sum()), len(credits) * frames]
     steps = own.counts["steps"]

@@ -47,13 +47,11 @@ class Texture:
         """From each pixel of a frame to where it was in the frame before."""
         flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
         flow.setFinestScale(1)
-        still = np.zeros((*self.greys[0].shape, 2), np.float32)
-        return np.array(
-            [
-                still if np.array_equal(earlier, later) else flow.calc(later, earlier, None)  # type: ignore[call-overload]
-                for earlier, later in pairwise(self.greys)
-            ]
-        )
+        flows = np.zeros((len(self.greys) - 1, *self.greys[0].shape, 2), np.float32)
+        for step, (earlier, later) in enumerate(pairwise(self.greys)):
+            if not np.array_equal(earlier, later):
+                flows[step] = flow.calc(later, earlier, None)  # type: ignore[call-overload]
+        return flows
 
     @cached_property
     def agreements(self) -> Float[np.ndarray, " step"]:
@@ -92,7 +90,7 @@ def _within(places: Float[np.ndarray, "row column xy"]) -> Bool[np.ndarray, "row
     rows, columns = places.shape[:2]
     x = places[..., 0]
     y = places[..., 1]
-    return (x >= 0) & (x <= columns - 1) & (y >= 0) & (y <= rows - 1)
+    return np.asarray((x >= 0) & (x <= columns - 1) & (y >= 0) & (y <= rows - 1))
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
