@@ -28,7 +28,7 @@ class Credit:
     reason: str = ""  # why the next one does not
 
 
-class Texture:
+class VideoTexture:
     """A video's detail, and how that moves."""
 
     def __init__(self, video: RgbVideo) -> None:
@@ -100,7 +100,7 @@ def _correlation(first: np.ndarray, second: np.ndarray) -> float:
     return float(shared / np.sqrt(np.prod(energies, dtype=float)))
 
 
-def credit(video: Texture, recording: Texture, looks_ahead: bool) -> Credit:
+def credit(video: VideoTexture, recording: VideoTexture, looks_ahead: bool) -> Credit:
     """The recording shows how much detail and continuity this view can have, so it is always credited in full.
 
     Most videos pass each test by a wide margin, and then the recording's flow is never needed.
@@ -122,7 +122,7 @@ def credit(video: Texture, recording: Texture, looks_ahead: bool) -> Credit:
     return min(faults, key=lambda fault: fault.frames, default=Credit(len(video.frames)))
 
 
-def _wrong_start(video: Texture, recording: Texture) -> str | None:
+def _wrong_start(video: VideoTexture, recording: VideoTexture) -> str | None:
     unlikeness = 1 - np.array([_correlation(video.details[0], detail) for detail in recording.details])
     nearest = int(unlikeness.argmin())
     # An autoencoder leaves its mark on the given frame, but brings it no closer to a later one.
@@ -131,7 +131,7 @@ def _wrong_start(video: Texture, recording: Texture) -> str | None:
     return "its first frame is not the given one" if unlikeness[0] > 1 - PROTOCOL.least_likeness else None
 
 
-def motion_features(video: Texture, looks_right: bool) -> Float[np.ndarray, " feature"]:
+def motion_features(video: VideoTexture, looks_right: bool) -> Float[np.ndarray, " feature"]:
     """The mean flow in six parts of the picture, over the first and the second half of the video.
 
     A view to the right is mirrored. Else, in the pool of all views, its running backwards would pass for a left view.

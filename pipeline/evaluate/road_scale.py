@@ -34,7 +34,7 @@ def to_scale(steps: Steps, video: RgbVideo, intrinsics: np.ndarray, camera_heigh
     if steps[:, 2, 3].sum() > 0:  # reversing, the camera looks at the road that it has come along
         undone = to_scale(np.linalg.inv(steps[::-1]), video[::-1], intrinsics, camera_height)
         return None if undone is None else np.linalg.inv(undone[::-1])
-    road = Road([_edges(frame) for frame in video], intrinsics, camera_height)
+    road = RoadEdges([_edges(frame) for frame in video], intrinsics, camera_height)
     fits = road.fits(steps, COARSE_FACTORS, baseline=0)
     if not fits.any():
         return None
@@ -54,7 +54,7 @@ def _edges(frame: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Road:
+class RoadEdges:
     edges: list[np.ndarray]  # of each frame
     intrinsics: Float[np.ndarray, "3 3"]
     camera_height: float

@@ -13,7 +13,7 @@ from codrive.pipeline.clips.format import Calibration, Clip
 from codrive.pipeline.clips.shards import Row, read_clip
 from codrive.pipeline.evaluate import trajectories
 from codrive.pipeline.evaluate.case_scores import CameraIndex, CaseScores
-from codrive.pipeline.evaluate.continuity import Credit, Texture, credit, motion_features
+from codrive.pipeline.evaluate.continuity import Credit, VideoTexture, credit, motion_features
 from codrive.pipeline.evaluate.frechet import Extractor, feature_metrics, load_extractor
 from codrive.pipeline.evaluate.matching import MATCHERS
 from codrive.pipeline.evaluate.methods import EXACT, FROZEN, RECORDED, Method
@@ -93,12 +93,12 @@ def score_scene(scores: CaseScores, calibration: Calibration, percepts: Percepts
         scores.add(metric, [float(np.mean([value for _, value in timeline]))] if timeline else [], timeline)
 
 
-def judge_continuity(scores: CaseScores, clip: Clip, textures: list[list[Texture]], recorded: RigVideos) -> None:
+def judge_continuity(scores: CaseScores, clip: Clip, textures: list[list[VideoTexture]], recorded: RigVideos) -> None:
     """Note how many frames of each view count."""
     scores.credits = np.full(recorded.shape[:2], clip.meta.frames).tolist()
     for vehicle, rig in enumerate(textures):
         credits = [
-            credit(own, Texture(recorded[vehicle, view]), view == clip.meta.front) for view, own in enumerate(rig)
+            credit(own, VideoTexture(recorded[vehicle, view]), view == clip.meta.front) for view, own in enumerate(rig)
         ]
         ahead = credits[clip.meta.front]
         for view, own in enumerate(credits):
@@ -127,7 +127,7 @@ class Scorer:
         recorded = clip.frames()
         scores = CaseScores()
         frames = self.methods[job.method].frames(clip, recorded, scores.warnings.append)
-        textures = [[Texture(video) for video in rig] for rig in frames]
+        textures = [[VideoTexture(video) for video in rig] for rig in frames]
         if job.method not in (RECORDED, EXACT, FROZEN):
             judge_continuity(scores, clip, textures, recorded)
         if job.method not in (RECORDED, EXACT):
@@ -165,7 +165,7 @@ class Scorer:
         # With a camera's height, single vehicles are scored without loading any model.
         return bool(clip.actors) and not self.perceiver.settings.camera_height
 
-    def _save_features(self, frames: RigVideos, textures: list[list[Texture]], front: int, folder: Path) -> None:
+    def _save_features(self, frames: RigVideos, textures: list[list[VideoTexture]], front: int, folder: Path) -> None:
         for metric, extract in self._extractors.items():
             videos = torch.tensor(frames[:, :, 1:], device=self.perceiver.device).flatten(0, 1).movedim(-1, 2)
             features = extract(videos).float().cpu().numpy()

@@ -8,7 +8,7 @@ type Cells = Mapping[str, Mapping[str, Mapping[str, Any]]]  # by method and metr
 
 
 @dataclass(frozen=True)
-class Question:
+class PlainQuestion:
     text: str
     subject: str  # for the sentence at the top of the page
 
@@ -19,43 +19,43 @@ class MetricText:
     meaning: str
     unit: str = ""
     higher_is_better: bool = False
-    question: Question | None = None  # for those that are answered in words
+    question: PlainQuestion | None = None  # for those that are answered in words
     is_frechet: bool = False  # then the recording's own score is 0
 
 
-def _frechet(title: str, features: str, question: Question | None = None) -> MetricText:
+def _frechet(title: str, features: str, question: PlainQuestion | None = None) -> MetricText:
     meaning = f"Fréchet distance between all generated and all recorded videos, in {features}."
     return MetricText(title, meaning, question=question, is_frechet=True)
 
 
-LOOKS = Question("Does it look and move like a drive?", "looks and motion")
+LOOKS = PlainQuestion("Does it look and move like a drive?", "looks and motion")
 METRICS = {
     "ade": MetricText(
         "ADE",
         "Average displacement error: how far the path that odometry recovers from the video is from the commanded one.",
         "m",
-        question=Question("Does it drive the commanded path?", "following the path"),
+        question=PlainQuestion("Does it drive the commanded path?", "following the path"),
     ),
     "dtw": MetricText("DTW", "Dynamic time warping: the same distances summed, after allowing for a different pace."),
     "cd": MetricText(
         "CD",
         "Chamfer distance: how far apart two vehicles' videos put the buildings and the road that both see.",
         "m",
-        question=Question("Do the vehicles see the same street?", "agreeing on the street"),
+        question=PlainQuestion("Do the vehicles see the same street?", "agreeing on the street"),
     ),
     "re": MetricText("RE", "Reprojection error: by what share two vehicles' depths of the same point differ."),
     "hit": MetricText(
         "Hit",
         "Soft hit rate: whether a detector tracks each other camera vehicle where its poses put it, from 0 to 1.",
         higher_is_better=True,
-        question=Question("Do the vehicles see each other?", "showing the other vehicle"),
+        question=PlainQuestion("Do the vehicles see each other?", "showing the other vehicle"),
     ),
     "le": MetricText("LE", "Localisation error: the median distance of that detection from the vehicle's centre.", "m"),
     "actor_hit": MetricText(
         "Actor Hit",
         "Hit for the cars, cyclists and pedestrians that have no cameras.",
         higher_is_better=True,
-        question=Question("Is the other traffic in its place?", "placing the traffic"),
+        question=PlainQuestion("Is the other traffic in its place?", "placing the traffic"),
     ),
     "actor_le": MetricText("Actor LE", "LE for those actors.", "m"),
     "psnr": MetricText(
