@@ -6,7 +6,7 @@ attention, global attention only adds the other rigs' keys, and causal attention
 
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -71,6 +71,7 @@ class AttentionPlan:
     rotary: Rotary
     image: tuple[int, int]  # tokens in a view's height and width
     condition_lengths: tuple[int, ...] = ()  # real text tokens of each rig; they come first
+    masks_padding: bool = False  # in place of cutting it off, so that shapes do not change with the text's length
     cameras: CameraTransforms | None = None
     camera_pool: int = 1
     context: int = 0  # the first frames, which like the text do not attend to the others
@@ -140,12 +141,17 @@ class AttentionPlan:
         keys = _gather(seen.video_keys, seen.text_keys, together)
         values = _gather(seen.video_values, seen.text_values, together)
         video_keys = together * seen.video_keys.shape[1]
-        return _over_real_keys(query, keys, values, [video_keys + length for length in self.condition_lengths])
+        real_keys = [video_keys + length for length in self.condition_lengths]
+        if self.masks_padding:
+            counts = torch.tensor(real_keys).to(keys.device, non_blocking=True)
+            is_real = torch.arange(keys.shape[1], device=keys.device) < counts[:, None, None, None]
+            return attention(query, keys, values, attn_mask=is_real)
+        return _over_real_keys(query, keys, values, real_keys)
 
 
-def attention(query: Heads, key: Heads, value: Heads) -> Heads:
+def attention(query: Heads, key: Heads, value: Heads, **options: Any) -> Heads:
     query, key, value = (part.transpose(1, 2) for part in (query, key, value))
-    return F.scaled_dot_product_attention(query, key, value).transpose(1, 2)
+    return F.scaled_dot_product_attention(query, key, value, **options).transpose(1, 2)
 
 
 def _gather(video: Heads, text: Heads, together: int) -> Heads:
@@ -172,4 +178,4 @@ def _over_real_keys(query: Heads, key: Heads, value: Heads, real_keys: list[int]
     sizes = [size for _, size in runs]
     parts = zip(runs, query.split(sizes), key.split(sizes), value.split(sizes), strict=True)
     outputs = [attention(queries, keys[:, :real], values[:, :real]) for (real, _), queries, keys, values in parts]
-    return cast(Tensor, torch.cat(outputs) if len(outputs) > 1 else outputs[0])
+    return torch.cat(outputs) if len(outputs) > 1 else outputs[0]

@@ -78,6 +78,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
             raise ValueError("the camera branch needs heads whose width is a multiple of 4")
         self.family.add_modules(self)
         self.gradient_checkpointing = False
+        self.caption_bucket = 0  # if above 0, text in the video's attention is filled up to a multiple of this
 
     @classmethod
     def from_backbone(cls, stock: ModelMixin, **options: Any) -> Self:
@@ -227,6 +228,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
                 rotary=rotary,
                 image=(grid.rows, grid.columns),
                 condition_lengths=conditions.lengths,
+                masks_padding=self.caption_bucket > 0,
                 cameras=cameras,
                 camera_pool=self.config["camera_pool"],
                 context=inputs.context,

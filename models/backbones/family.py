@@ -7,7 +7,7 @@ cameras, RoPE, the loop over the blocks and the cache, and `AttentionPlan` does 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -38,7 +38,7 @@ class TokenGrid:
 
     def tokens(self, features: Float[Tensor, "batch width time row wide_column"]) -> Tokens:
         # Ordered by image, not as in equation 16: attention ignores the order, and images stay contiguous.
-        return cast(Tensor, rearrange(features, "b c t h (n m w) -> (b n) t (m h w) c", **self.axes).contiguous())
+        return rearrange(features, "b c t h (n m w) -> (b n) t (m h w) c", **self.axes).contiguous()
 
     def for_rigs(self, features: Float[Tensor, "batch time feature"]) -> TimeEmbedding:
         return features.repeat_interleave(self.vehicles, dim=0)[:, :, None]

@@ -33,7 +33,10 @@ def embed_conditions(model: Any, inputs: DenoiserInputs) -> ConditionTokens:
         images = model.image_embedder(image_embeds.to(types.dtype)) + types[IMAGE]
         images = images.flatten(0, 1) if images.ndim == 4 else images.repeat_interleave(vehicles, dim=0)
         rows = [torch.cat(parts) for parts in zip(images, rows, strict=True)]
-    return ConditionTokens(pad_sequence(rows, batch_first=True), tuple(len(row) for row in rows))
+    tokens = pad_sequence(rows, batch_first=True)
+    if model.caption_bucket:  # cuDNN makes a plan for each exact shape
+        tokens = torch.nn.functional.pad(tokens, (0, 0, 0, -tokens.shape[1] % model.caption_bucket))
+    return ConditionTokens(tokens, tuple(len(row) for row in rows))
 
 
 def _trimmed(tokens: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -120,6 +120,7 @@ class Training(Group):
     micro_batch: Natural
     recompute: bool
     compile: bool
+    caption_bucket: Natural = 0
     loaders: Count
     data: Location | None
     keep_checkpoints: Count

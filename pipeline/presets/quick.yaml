@@ -12,6 +12,7 @@ runtime: # changing these reruns nothing
     micro_batch: 0 # samples that a worker takes at once; 0 is its whole share of the batch
     recompute: false # activation checkpointing
     compile: false
+    caption_bucket: 0 # fill captions up to a multiple of this many tokens, so that cuDNN plans fewer shapes; 0 is off
     loaders: 1 # threads that read ahead, for each worker
     data: # a URL that holds a copy of the workspace's data/, from which the workers then read
     keep_checkpoints: 2

@@ -10,11 +10,12 @@ from codrive.pipeline.params.training import Training
 from codrive.pipeline.train.costs import shard_size
 from codrive.pipeline.train.workers import PATIENCE
 
-# Stage 5 alone has two rigs, each trained, validated and previewed. Past its limit of 8, torch stops compiling.
+# Rigs, batch sizes, validation and previews each add variants of a block. Past its limit of 8, torch stops compiling.
 COMPILED_VARIANTS = 64
 
 
 def distribute(model: Any, training: Training, device: torch.device, half: bool) -> None:
+    model.caption_bucket = training.caption_bucket
     if training.recompute:
         model.enable_gradient_checkpointing()
     if training.compile:

@@ -7,6 +7,7 @@ from hypothesis import given
 from torch.testing import assert_close
 
 from codrive.models import Cameras, CoDriveTransformer
+from codrive.models import attention as attending
 from tests.models.builders import (
     CHANNELS,
     model_with_cameras,
@@ -114,6 +115,26 @@ def test_attention_sees_no_mask_and_no_padded_keys(monkeypatch):
     model_with_cameras()(**stock_inputs(images=2), cameras=random_cameras(2, 1))
     assert {keys for keys, _ in calls} == {video + real for video in (24, 48) for real in (3 + 3, 3 + 2 + 5)}
     assert not any(options for _, options in calls)
+
+
+def test_captions_in_one_bucket_share_their_shapes_and_give_the_same_output(monkeypatch):
+    model = model_with_cameras()
+    inputs = stock_inputs(images=2) | {"cameras": random_cameras(2, 1)}
+    expected = model(**inputs).sample
+    shapes = []
+    attend = attending.attention
+
+    def spy(query, key, value, **options):
+        shapes[-1].append((query.shape, key.shape))
+        return attend(query, key, value, **options)
+
+    monkeypatch.setattr(attending, "attention", spy)
+    model.caption_bucket = 16
+    for mask in (torch.ones(2, 7), inputs["encoder_attention_mask"]):
+        shapes.append([])
+        output = model(**inputs | {"encoder_attention_mask": mask}).sample
+    assert shapes[0] == shapes[1] != []
+    assert_close(output, expected, **EXACT)
 
 
 def test_gradient_checkpointing_changes_no_gradient():
