@@ -17,12 +17,12 @@ from codrive.pipeline.clips.vehicles import CameraVehicles
 from codrive.pipeline.clips.video import RATE, decode_video, encode_video
 from codrive.pipeline.core.errors import UserError, check_version
 from codrive.pipeline.params.data import Split
+from codrive.pipeline.params.simulation import CameraName
 
 FORMAT_VERSION = 1
 VIEWS = ("left", "center", "right")
 USUAL_CAMERA_HEIGHT = 1.65
 FORWARD_LEFT_UP_FROM_CAMERA = np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]])
-type CameraName = Annotated[str, StringConstraints(pattern="^[a-z][a-z0-9_]{0,31}$")]  # part of file names
 type VehicleName = Annotated[str, StringConstraints(pattern="^[a-z]+$")]
 
 

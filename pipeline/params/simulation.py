@@ -22,7 +22,7 @@ Style = Literal["downtown", "old_town"]
 
 
 FieldOfView = Annotated[float, Field(gt=10, lt=160)]  # degrees, across the image
-RigCameraName = Annotated[str, StringConstraints(pattern="^[a-z][a-z0-9_]{0,31}$")]  # part of file names
+CameraName = Annotated[str, StringConstraints(pattern="^[a-z][a-z0-9_]{0,31}$")]  # part of file names
 MOST_CAMERAS = 8
 THREE_CAMERAS = {
     "field_of_view": 70,
@@ -52,7 +52,7 @@ class Rig(Group):
     side_offset: NonNegative
     ahead: float
     center_ahead: float
-    cameras: Annotated[dict[RigCameraName, Camera], Field(min_length=1, max_length=MOST_CAMERAS)] | None = neutral(None)
+    cameras: Annotated[dict[CameraName, Camera], Field(min_length=1, max_length=MOST_CAMERAS)] | None = neutral(None)
 
     @model_validator(mode="before")
     @classmethod

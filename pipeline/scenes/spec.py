@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 
 from codrive.pipeline.clips.actors import ActorKind
 from codrive.pipeline.params.base import Group, Natural, NonNegative, Positive, Share
-from codrive.pipeline.params.simulation import MOST_CAMERAS, Camera, FieldOfView, Rig, RigCameraName, Style
+from codrive.pipeline.params.simulation import MOST_CAMERAS, Camera, CameraName, FieldOfView, Rig, Style
 from codrive.pipeline.simulate.rig import cameras
 from codrive.pipeline.simulate.scenario import PAINTS, WEATHERS
 
@@ -39,7 +39,7 @@ class SceneRig(Group):
     center_ahead: float = 0.3
     principal_point: tuple[Share, Share] = (0.5, 0.5)
     aspect: Positive | None = None  # if given, images of another shape are refused
-    cameras: Annotated[dict[RigCameraName, SceneCamera], Field(min_length=1, max_length=MOST_CAMERAS)] | None = None
+    cameras: Annotated[dict[CameraName, SceneCamera], Field(min_length=1, max_length=MOST_CAMERAS)] | None = None
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
@@ -110,7 +110,7 @@ class Mover(Group):
 
 
 class Vehicle(Mover):
-    images: dict[RigCameraName, Path] | None = None
+    images: dict[CameraName, Path] | None = None
     rig: AnyRig | None = None  # if not the scene's
 
     @property

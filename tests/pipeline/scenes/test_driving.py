@@ -91,7 +91,11 @@ def test_the_example_policies_beat_blind_driving_in_the_simulator(pytestconfig):
     script = pytestconfig.rootpath / "examples/lane_keeping.py"
     options = ["--towns", "2", "--steps", "300", "--episodes", "4"]
     result = subprocess.run([sys.executable, script, *options], capture_output=True, text=True, check=True)
-    rows = [re.findall(r"\d+\.\d+", line) for line in (result.stdout + result.stderr).splitlines()]
-    blind, teacher, cameras = np.array([row for row in rows if row], float)
+    rows = [
+        re.findall(r"\d+(?:\.\d+)?", line)
+        for line in (result.stdout + result.stderr).splitlines()
+        if "lane offset" in line
+    ]
+    blind, teacher, cameras = np.array(rows, float)
     assert teacher[2] == 0
     assert cameras[2] < blind[2]
