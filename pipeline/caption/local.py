@@ -14,21 +14,23 @@ from codrive.pipeline.params.data import Caption
 BATCH = 8  # clips, which share each token's pass over the weights
 
 
+def _has_fast_bf16(device: str) -> bool:
+    """Most of the time goes into the image encoder's matrix products. Without these instructions, bf16 is slower."""
+    capabilities = torch.cpu.get_capabilities()
+    return device != "cpu" or any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
 class LocalModel:
     def __init__(self, settings: Caption, device: str) -> None:
         self.prompt = settings.prompt
         with loading(settings.model):
             self.processor: Any = AutoProcessor.from_pretrained(settings.model, padding_side="left")
             model: Any = AutoModelForImageTextToText.from_pretrained(
-                settings.model, dtype=torch.float32 if device == "cpu" else "auto", use_safetensors=True
+                settings.model, dtype="auto" if _has_fast_bf16(device) else torch.float32, use_safetensors=True
             )
         self.model = model.to(device)
         # Tiling suits documents. On a small frame it repeats the work 13 times.
         self.processor.image_processor.do_image_splitting = False
-        self.is_tiled = hasattr(self.processor.image_processor, "max_image_size")  # as SmolVLM and Idefics are
-        if self.is_tiled:
-            self.tile_side = self.processor.image_processor.max_image_size["longest_edge"]
-            self.tile_tokens = self.processor.image_seq_len
 
     def ask(self, questions: Sequence[Question], temperature: float, seed: int) -> list[Answer]:
         batches = batched(questions, BATCH, strict=False)
@@ -36,10 +38,10 @@ class LocalModel:
 
     def _answer(self, questions: Sequence[Question], temperature: float, seed: int) -> list[Answer]:
         images = [question.images() for question in questions]
-        if self.is_tiled:
-            self._fit_tile(max(max(image.shape[:2]) for own in images for image in own))
         texts = [self._chat(len(own)) for own in images]
-        inputs = self.processor(text=texts, images=images, padding=True, return_tensors="pt").to(self.model.device)
+        inputs = self.processor(text=texts, images=images, padding=True, return_tensors="pt").to(
+            self.model.device, self.model.dtype
+        )
         torch.manual_seed(seed)
         sampling = {"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}
         longest = max(question.max_tokens for question in questions)
@@ -51,14 +53,6 @@ class LocalModel:
             text = self.processor.decode(tokens, skip_special_tokens=True)
             answers.append(Answer(text, finished=bool(torch.isin(tokens, endings).any())))
         return answers
-
-    def _fit_tile(self, longest_side: int) -> None:
-        """Nine tenths of the time go into seeing the tile, so a frame that fits half of its side gets only that."""
-        shrink = 2 if longest_side <= self.tile_side // 2 else 1
-        size = {"longest_edge": self.tile_side // shrink}
-        self.processor.image_processor.size = size
-        self.processor.image_processor.max_image_size = size
-        self.processor.image_seq_len = self.tile_tokens // shrink**2
 
     def _chat(self, images: int) -> str:
         content = [*({"type": "image"} for _ in range(images)), {"type": "text", "text": self.prompt}]

@@ -120,7 +120,7 @@ def checks(params: Params) -> Iterator[tuple[str, Callable[[], str]]]:
     on_vllm = params.caption.backend == "vllm"
     if params.sources and on_vllm:
         yield "vLLM", partial(_vllm, params)
-    captions_here = params.sources and not (on_vllm and params.runtime.vllm.urls)
+    captions_here = params.sources and params.caption.backend != "none" and not (on_vllm and params.runtime.vllm.urls)
     evaluators = (
         params.evaluate.depth,
         params.evaluate.detector,

@@ -23,9 +23,17 @@ def adopt_clips(
     for number, clip in enumerate(stream_clips(stored.folder, stored.rows)):
         fits = (clip.meta.height, clip.meta.width) == (size.height, size.width) and clip.meta.frames <= size.frames
         for part, fitted in enumerate([clip] if fits else _cut_to(clip, size)):
-            meta = fitted.meta.model_copy(update={"source": source, "split": scene.split})
+            details = fitted.meta.details | {"camera_height": _camera_height(clip, scene.camera_height)}
+            meta = fitted.meta.model_copy(update={"source": source, "split": scene.split, "details": details})
             found.kept.append(summary(fitted, new_frames=meta.frames))
             yield replace(fitted, id=f"{scene.id(source)}-{number:04d}{part:02d}", meta=meta)
+
+
+def _camera_height(clip: Clip, usual: float) -> float:
+    if clip.vehicles:
+        return float(clip.vehicles.vehicle_from_camera[0, clip.meta.front, 2, 3])
+    details = clip.meta.details
+    return float(details.get("camera_height", details.get("rig", {}).get("height", usual)))
 
 
 def _cut_to(clip: Clip, size: ClipSize) -> Iterator[Clip]:

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import cv2
 import numpy as np
 import psutil
+import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.vllm_cpu import ARGUMENTS, ENVIRONMENT
@@ -17,9 +18,11 @@ from codrive.pipeline.caption.local import LocalModel
 from codrive.pipeline.caption.supplied import supplied_captions
 from codrive.pipeline.clips.prompts import without_motion
 from codrive.pipeline.clips.shards import read_manifest
+from codrive.pipeline.core import layout
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.processes import listening
 from codrive.pipeline.params.files import preset, validated, with_overrides
+from codrive.pipeline.runner.stage import Context
 from codrive.pipeline.stages import caption as stage
 from tests.pipeline.ingest.recordings import numbered_frames, write_video
 
@@ -135,14 +138,25 @@ def test_a_file_captions_a_recording_and_a_clips_own_line_wins(tmp_path, ingest,
         supplied_captions(file, rows)
 
 
+def test_without_a_back_end_only_the_files_captions_are_given(tmp_path, ingest):
+    write_video(tmp_path / "in/a.mp4", numbered_frames(9))
+    write_video(tmp_path / "in/b.mp4", numbered_frames(9))
+    ingest(tmp_path / "in", out=layout.REAL_CLIPS)
+    (tmp_path / "captions.csv").write_text("name,caption\nb,Fog.")
+    changes = ["caption={backend: none, file: captions.csv, model: no/such-model}"]
+    stage.run(Context(validated(with_overrides(preset("quick"), changes), ""), "", tmp_path / "state", "code"))
+    assert pq.read_table(layout.CAPTIONS)["caption"].to_pylist() == ["", "Fog."]
+
+
 @pytest.mark.slow
 def test_a_batch_gives_each_clip_the_caption_that_it_gets_alone(quick):
-    model = LocalModel(quick.caption, "cpu")
+    model = LocalModel(quick.caption.model_copy(update={"prompt": "What colour is this picture?"}), "cpu")
     pictures = [np.full((48, 80, 3), colour, np.uint8) for colour in ([0, 0, 255], [0, 160, 0])]
     questions = [Question(lambda picture=picture: [picture], 12) for picture in pictures]
     together = model.ask(questions, 0, 0)
     assert together == [model.ask([question], 0, 0)[0] for question in questions]
-    assert together[0] != together[1]
+    assert "blue" in together[0].text.lower()
+    assert "green" in together[1].text.lower()
 
 
 def test_only_the_manoeuvre_is_dropped():

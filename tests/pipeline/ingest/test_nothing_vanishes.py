@@ -13,6 +13,7 @@ from codrive.pipeline.clips.shards import read_clips, rows_by_shard, stream_clip
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.files import file_stamps, visible_files
 from codrive.pipeline.ingest.download import download_opendv
+from codrive.pipeline.report.data import write_data_report
 from codrive.pipeline.runner.stores import SharedStore
 from tests.pipeline.ingest import datasets
 from tests.pipeline.ingest.recordings import numbered_frames, write_video
@@ -151,6 +152,9 @@ def test_clips_of_version_1_are_a_source(tmp_path, ingest):
     assert (clip.videos, clip.meta.description, clip.meta.source) == (old.videos, old.meta.description, "clips")
     assert clip.meta.split == ("test" if old.meta.source == "benchmark" else "train")
     assert np.array_equal(clip.truth.depth, old.truth.depth)
+    assert clip.meta.details["camera_height"] == 1.65
+    write_data_report(tmp_path / "out", tmp_path / "report.html")
+    assert "data:image/jpeg" in (tmp_path / "report.html").read_text()
 
 
 def test_clips_of_another_size_are_cut_to_fit(tmp_path, ingest):
