@@ -29,7 +29,8 @@ def frechet_distance(first: Float[np.ndarray, "row feature"], second: Float[np.n
     means = first.mean(axis=0) - second.mean(axis=0)
     # With covariances A'A and B'B, the trace of the root of their product is the sum of the singular values of AB'.
     a, b = (np.linalg.qr((rows - rows.mean(axis=0)) / np.sqrt(len(rows) - 1)).R for rows in (first, second))
-    return float(means @ means + (a * a).sum() + (b * b).sum() - 2 * np.linalg.svdvals(a @ b.T).sum())
+    distance = means @ means + (a * a).sum() + (b * b).sum() - 2 * np.linalg.svdvals(a @ b.T).sum()
+    return max(0.0, float(distance))  # rounding can leave it below zero
 
 
 def feature_metrics(settings: Evaluate) -> dict[str, Features]:

@@ -12,7 +12,7 @@ type Record = Mapping[str, Any]  # one method on one case: a row of cases.parque
 type Cell = dict[str, Any]
 type Table = dict[str, dict[str, Cell]]  # by method and metric
 METRICS = ("ade", "dtw", "cd", "re", "hit", "le", "actor_hit", "actor_le", "psnr")
-MEDIANS = ("le", "actor_le")  # the others are means
+MEDIANS = {"le": "hit", "actor_le": "actor_hit"}  # each with the Hit of the same sightings; the others are means
 NO_POSES = "the clips have no poses"
 NO_COMMON_SCENE = "no two vehicles see enough of the same static scene"
 WHY_UNDEFINED = {
@@ -92,7 +92,9 @@ def _observations(case: Record, metric: str) -> list[float]:
 
 def _why_undefined(cases: Sequence[Record], metric: str, value: float) -> str | None:
     if np.isnan(value):
-        return WHY_UNDEFINED[metric]
+        hit = MEDIANS.get(metric)
+        none_expected = hit and not any(case.get(hit) for case in cases)
+        return WHY_UNDEFINED[hit if hit and none_expected else metric]
     if np.isinf(value):
         missed = sum(case[f"{metric}_missed"] for case in cases)
         found = sum(len(case[metric]) for case in cases)
