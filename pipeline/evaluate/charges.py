@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from codrive.pipeline.evaluate.case_scores import CaseScores
+from codrive.pipeline.evaluate.protocol import PROTOCOL
 from codrive.pipeline.evaluate.summary import MEDIANS, METRICS
 
 type Timeline = list[tuple[int, float]]
@@ -49,19 +50,35 @@ def by_frame(timeline: Iterable[tuple[int, float]]) -> dict[int, list[float]]:
     return dict(values)
 
 
+def _left_behind(own: CaseScores, frozen: CaseScores) -> set[int]:
+    """The frames at which a generated video is hardly nearer to its commanded place than the first frame is.
+
+    Noise or blur on a frozen frame draws both vehicles' depth toward the same average street, which is no agreement.
+    """
+    if not own.credits:
+        return set()
+    ours, still = (by_frame(scores.timelines.get("ade", [])) for scores in (own, frozen))
+    return {
+        time
+        for time, errors in ours.items()
+        if fmean(errors) > max(PROTOCOL.near_enough, (1 - PROTOCOL.least_evidence) * fmean(still[time]))
+    }
+
+
 def _scene_timeline(
     metric: str, own: CaseScores, frozen: CaseScores, recorded: CaseScores, credited: int
 ) -> tuple[Timeline, list[int]]:
-    """The recording's frames. Where the method's is lost or has no value, it gets the worst of what is known."""
+    """The recording's frames. Where the method's is lost, left behind or has no value, it gets the worst known."""
+    left_behind = _left_behind(own, frozen)
     ours, still, true = (by_frame(scores.timelines.get(metric, [])) for scores in (own, frozen, recorded))
     worst_still = [max(map(fmean, still.values()))] if still else []
     timeline: Timeline = []
     earned = 0
     for time, true_values in true.items():
         values = ours.get(time, [])
-        if values and time < credited:
-            earned += 1
-        else:
+        counts = bool(values) and time < credited
+        earned += counts
+        if not counts or time in left_behind:
             known = values, still.get(time, worst_still), true_values
             values = [max(fmean(each) for each in known if each)] * len(true_values)
         timeline += [(time, value) for value in values]

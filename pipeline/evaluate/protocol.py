@@ -12,6 +12,7 @@ class Protocol:
     most_drift: float = 0.35  # standard deviations by which colours may change along the flow; more is a dissolve
     most_jolt: float = 0.3  # metres, plus half its length, by which an odometry step may differ from its neighbours
     least_evidence: float = 0.25  # share of a score's frames that must be credited, or it is undefined
+    near_enough: float = 0.5  # metres from its commanded place, within which no vehicle counts as left behind
     flat_share: float = 0.6  # an odometry step fails if a zoom leaves less than this share of its error
     most_turn: float = 10.0  # degrees by which alignment may turn a recovered path
     farthest: float = 35.0  # d_max, in metres

@@ -1,7 +1,7 @@
 """Every score of one method on one case."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
@@ -120,11 +120,11 @@ class Scorer:
     methods: dict[str, Method]
     perceiver: Perceiver
     with_features: bool
+    _last_case: tuple[Clip, RigVideos] | None = field(default=None, init=False)
 
     @torch.no_grad()
     def __call__(self, job: ScoringJob, folder: Path) -> None:
-        clip = read_clip(self.clips, job.row)
-        recorded = clip.frames()
+        clip, recorded = self._case(job.row)
         scores = CaseScores()
         frames = self.methods[job.method].frames(clip, recorded, scores.warnings.append)
         textures = [[VideoTexture(video) for video in rig] for rig in frames]
@@ -160,6 +160,13 @@ class Scorer:
             score_scene(scores, clip.calibration, percepts)
         if len(frames) > 1 or self._scores_actors(clip):
             score_instances(scores, frames, clip.calibration, Targets.of(clip, settings), percepts, settings.tracker)
+
+    def _case(self, row: Row) -> tuple[Clip, RigVideos]:
+        """A case's methods come one after another, so its recording is decoded once."""
+        if self._last_case is None or self._last_case[0].id != row["id"]:
+            clip = read_clip(self.clips, row)
+            self._last_case = clip, clip.frames()
+        return self._last_case
 
     def _scores_actors(self, clip: Clip) -> bool:
         # With a camera's height, single vehicles are scored without loading any model.

@@ -60,7 +60,7 @@ simulate:
   pairs: {cases: 192, towns: 16, vehicles: 2, simulator: builtin, style: downtown, truth_every: 8, variety: 0.5}
   stand_in: {cases: 24, towns: 1, vehicles: 1, simulator: builtin, style: old_town, truth_every: 8, variety: 1}
   benchmark: {cases: 42, towns: 7, vehicles: 2, simulator: builtin, style: downtown, truth_every: 1}
-  long: {cases: 6, towns: 1, vehicles: 2, simulator: builtin, style: downtown, truth_every: 0, frames: 61} # a longer benchmark
+  long: {cases: 4, towns: 1, vehicles: 2, simulator: builtin, style: downtown, truth_every: 0, frames: 61} # a longer benchmark
   cases_per_shard: 24
   rig: {field_of_view: 70, side_yaw: 55, pitch: -4, height: 1.65, side_offset: 0.35, ahead: 0, center_ahead: 0.3}
   planning:

@@ -300,6 +300,15 @@ def test_losing_frames_does_not_lower_re_below_what_freezing_them_would(random, 
     assert settled_re(without_values) >= settled_re(freezing)
 
 
+def test_a_video_that_stays_behind_gets_no_better_re_than_the_frozen_frame():
+    def with_path_errors(re, metres):
+        return CaseScores(timelines={"re": [(1, re)], "ade": [(1, metres)]}, credits=[[2]])
+
+    references = with_path_errors(0.3, 4.0), with_path_errors(0.2, 0.1)
+    assert settled(with_path_errors(0.1, 3.9), *references, 2)[0]["re"] == [0.3]
+    assert settled(with_path_errors(0.1, 1.0), *references, 2)[0]["re"] == [0.1]
+
+
 def test_a_score_that_rests_on_too_little_is_undefined_with_its_reason():
     cell = table([record(0, "m", ade=[0.1], ade_evidence=[3, 16]), record(1, "m", ade=[1], ade_evidence=[4, 16])])["m"][
         "ade"
