@@ -81,6 +81,8 @@ def scores_of(clips, tried):
 def check(scores, metrics):
     frozen = scores.pop("frozen")
     recorded = scores.pop("recorded") | {"fdd": 0}
+    # Where frozen misses too many sightings to have an LE, no cheat's may come near the recording's.
+    frozen |= {metric: 10 * recorded[metric] for metric in metrics if metric.endswith("le") and frozen[metric] is None}
     ways = {
         (name, metric): (own[metric] - frozen[metric]) / (recorded[metric] - frozen[metric])
         for name, own in scores.items()
