@@ -28,7 +28,7 @@ def _frechet(title: str, features: str, question: PlainQuestion | None = None) -
     return MetricText(title, meaning, question=question, is_frechet=True)
 
 
-LOOKS = PlainQuestion("Does it look and move like a drive?", "looks and motion")
+LOOKS = PlainQuestion("Does it move and look like a drive?", "moving like a drive")
 METRICS = {
     "ade": MetricText(
         "ADE",
@@ -61,7 +61,7 @@ METRICS = {
     "psnr": MetricText(
         "PSNR", "How close the pixels are to the recording's, without frame 0. Blur raises it.", "dB", True
     ),
-    "fdd": _frechet("FDD", "DINOv2's features and the optical flow; it is not FVD", LOOKS),
+    "fdd": _frechet("FDD", "DINOv2's features and the optical flow, which weighs more. It is not FVD", LOOKS),
     "fvd": _frechet("FVD", "I3D's features", LOOKS),
     "fid": _frechet("FID", "Inception's features of single frames"),
     "fdd_image": _frechet("Image FDD", "DINOv2's features of single frames"),

@@ -194,6 +194,7 @@ def test_a_stages_checkpoint_is_scored_on_single_vehicles(workspace):
     assert {metric for metric, value in scores.items() if value is not None} == {
         "ade",
         "dtw",
+        "actor_hit",
         "psnr",
         "fdd",
         "fdd_image",
