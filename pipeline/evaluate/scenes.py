@@ -49,7 +49,7 @@ class LiftedView:
         points = self.world_from_camera[:3, :3].astype(np.float32) @ _grid_rays(*self.depth.shape, self.stride, lens)
         points *= self.on_grid(self.depth)
         points += (self.world_from_camera[:3, 3] - origin).astype(np.float32)[:, None]
-        return points
+        return np.asarray(points)
 
     def projected(self, points: Cloud, origin: np.ndarray) -> tuple[Cloud, Bool[np.ndarray, " point"]]:
         """Pixels times depths, and depths; and which points this view observes (equation 25)."""
@@ -97,7 +97,7 @@ def _seen_by(
     static = np.concatenate([view.on_grid(view.static) for view in targets])
     near = static & np.concatenate([view.on_grid(view.depth) <= PROTOCOL.farthest for view in targets])
     observed = np.zeros(len(static), bool)
-    errors = {}
+    errors: dict[tuple[int, int], float] = {}
     for index, source in enumerate(sources):
         projected, inside = source.projected(points, origin)
         observed |= inside
