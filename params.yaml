@@ -121,7 +121,7 @@ encoders:
   latent_scale: 2 # beside noise of 1: what pixels in [-1, 1] are multiplied by, or the linear latents' root mean square
   depth_model: # for the reprojection: a metric Depth Anything model by hub name or folder; without one, a small one is fitted
   depth_channels: 16
-  depth_steps: 1500
+  depth_steps: 900
   text_model: sentence-transformers/all-MiniLM-L6-v2
   text_tokens: 48
 

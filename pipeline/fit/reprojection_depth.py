@@ -120,7 +120,7 @@ def fit_reprojection_depth(start: DepthNet | None, settings: Encoders, device: s
         error = (depth[:BATCH] / batch.depth.to(device)).log().abs().mean()
         return error + (PHOTOMETRIC_WEIGHT * videos.photometric_loss(depth[BATCH:]) if videos else 0), error
 
-    return optimise(network, losses, settings.depth_steps, "Fitting depth")
+    return optimise(network, losses, settings.depth_steps, "Fitting depth", muon=True)
 
 
 def _retoned(images: Float[Tensor, "image 3 height width"]) -> Tensor:

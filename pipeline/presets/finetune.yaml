@@ -2,7 +2,7 @@
 simulate:
   pairs: {cases: 96, towns: 8}
   stand_in: {cases: 0}
-encoders: {depth_steps: 1200}
+encoders: {depth_steps: 700}
 train:
   stage1: {steps: 0}
   stage2: {steps: 0}
