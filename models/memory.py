@@ -14,7 +14,7 @@ from codrive.models.viewpoints import Viewpoints, transform
 NEAREST = 0.5  # metres
 MASK_MARGIN = 0.35  # metres around a box in which pixels may show its road user
 DEPTH_SLACK = 1.5  # a box counts as in front up to this many times the estimated depth
-GENERATED_DOUBT = 0.7  # given frames count for more, so that errors are not copied from step to step
+GENERATED_DOUBT = 1.5  # given frames count for more, so that errors are not copied from step to step
 KEYFRAMES = 24  # remembered for each camera, beside its latest frame
 KEYFRAME_METRES = 4.0
 KEYFRAME_COSINE = 0.94  # a turn of 20 degrees

@@ -16,8 +16,8 @@ from codrive.pipeline.params.training import Recipe
 from codrive.pipeline.train.batches import TrainingBatch
 
 HUBER = 0.1  # errors of the clean latents count by their square below this share of the latents' scale
-STRUCTURE_WEIGHT = 0.2
-FEATURE_WEIGHT = 0.15
+STRUCTURE_WEIGHT = 0.3
+FEATURE_WEIGHT = 0.25
 
 type ImageBatch = Float[Tensor, "image 3 height width"]
 
