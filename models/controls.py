@@ -8,9 +8,10 @@ from jaxtyping import Bool, Float, Float64, Int
 from torch import Tensor
 
 from codrive.models.cameras import Cameras, invert_rigid
+from codrive.models.sizes import CAR_SIZE, front_view
 
 KINDS = 5  # car, van, truck, cyclist and pedestrian
-CAR_SIZE = (4.6, 1.9, 1.5)  # metres: length, width and height of a vehicle that carries cameras
+VEHICLE_BOX = (*CAR_SIZE[:2], 1.5)  # drawn for a vehicle with cameras; saved models depend on it
 CAMERAS_ABOVE_FLOOR = 1.6  # metres, where the mounts are not known
 
 type Indices = slice | Tensor | list[int]
@@ -119,7 +120,7 @@ class Controls:
         times, vehicles, views = world_from_camera.shape[:3]
         if self.vehicle_from_camera is None:
             # Appendix B.1.3: at the middle of the rig, and facing where the camera that looks ahead does.
-            forward = world_from_camera[:, :, views // 2, :2, 2]
+            forward = world_from_camera[:, :, front_view(views), :2, 2]
             floor = world_from_camera[..., :3, 3].mean(dim=2)
             floor[..., 2] -= CAMERAS_ABOVE_FLOOR
         else:
@@ -128,7 +129,7 @@ class Controls:
             floor = world_from_vehicle[..., :3, 3]
         return Boxes(
             poses=torch.cat([floor, torch.atan2(forward[..., 1:], forward[..., :1])], dim=-1),
-            sizes=torch.tensor(CAR_SIZE).expand(vehicles, 3),
+            sizes=torch.tensor(VEHICLE_BOX).expand(vehicles, 3),
             kinds=torch.zeros(vehicles, dtype=torch.long),
             colours=torch.full((vehicles, 3), torch.nan),
             present=torch.ones(times, vehicles, dtype=torch.bool),

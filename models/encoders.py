@@ -21,7 +21,7 @@ from codrive.models.depth import DepthNet, pretrained_depth
 from codrive.models.flow import Conditions, Prompt
 from codrive.models.memory import Memory
 from codrive.models.reprojection import Reprojection, reproject
-from codrive.models.sizes import TIME_STRIDE
+from codrive.models.sizes import TIME_STRIDE, front_view
 
 Frames = UInt8[np.ndarray, "vehicle view time height width 3"]
 Pixels = Float[Tensor, "vehicle view 3 time height width"]  # in [-1, 1]
@@ -89,7 +89,7 @@ class EncodersMixin:
         """SigLIP sees each vehicle's middle view."""
         if self.image_encoder is None:
             return None
-        images = [Image.fromarray(views[len(views) // 2, 0]) for views in to_frames(first_frames)]
+        images = [Image.fromarray(views[front_view(len(views)), 0]) for views in to_frames(first_frames)]
         embed = diffusers.HunyuanVideo15ImageToVideoPipeline._get_image_embeds
         return torch.as_tensor(
             embed(self.image_encoder, self.feature_extractor, images, self.image_encoder.device)

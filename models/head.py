@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from codrive.models.controls import CAR_SIZE, KINDS
+from codrive.models.controls import KINDS, VEHICLE_BOX
 from codrive.models.reprojection import GUIDES
 from codrive.models.scratch import zeroed
 
@@ -104,7 +104,7 @@ class PixelHead(nn.Module):
     def _draw_boxes(self, on_box: Tensor, *guides: Images) -> Images:
         """A road user's look depends on where a ray enters its box, on the ray's direction, its paint and its kind."""
         place, direction, paint, known, kind = (guide.movedim(1, -1)[on_box] for guide in guides)
-        place = 2 * place / place.new_tensor(CAR_SIZE)
+        place = 2 * place / place.new_tensor(VEHICLE_BOX)
         angles = torch.cat([wave * place for wave in WAVES], dim=1)
         kinds = F.one_hot(kind[:, 0].long(), KINDS)
         drawn = place.new_zeros(*on_box.shape, 8)

@@ -9,7 +9,7 @@ from diffusers.models.modeling_utils import ModelMixin
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from codrive.models.controls import CAR_SIZE
+from codrive.models.controls import VEHICLE_BOX
 from codrive.models.head import Residual
 from codrive.models.reprojection import Reprojection
 from codrive.models.scratch import zeroed
@@ -69,7 +69,7 @@ class Painter(ModelMixin, ConfigMixin):
     def _draw_cars(self, on_car: Tensor, *guides: Tensor) -> Float[Tensor, "image 8 height width"]:
         """A vehicle's look depends only on where a ray enters its box, on the ray's direction, and on the paint."""
         place, direction, paint = (guide.movedim(1, -1)[on_car] for guide in guides)
-        place = 2 * place / place.new_tensor(CAR_SIZE)
+        place = 2 * place / place.new_tensor(VEHICLE_BOX)
         angles = torch.cat([wave * place for wave in WAVES], dim=1)
         drawn = place.new_zeros(*on_car.shape, 8)
         drawn[on_car] = self.car(torch.cat([place, direction, paint, angles.sin(), angles.cos()], dim=1))

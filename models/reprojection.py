@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from codrive.models.cameras import invert_rigid
-from codrive.models.controls import CAR_SIZE, KINDS, Controls
+from codrive.models.controls import KINDS, VEHICLE_BOX, Controls
 from codrive.models.depth import FARTHEST
 from codrive.models.memory import DEPTH_SLACK, NEAREST, Memory
 from codrive.models.viewpoints import Viewpoints, transform
@@ -141,7 +141,7 @@ def _guides(
     guides[:, 9] = surfaces.depth.log()
 
     on_box = guides[surfaces.image, :, surfaces.pixel]
-    on_box[:, :3] = surfaces.spots_on_box[..., 0] * (half_sizes.new_tensor(CAR_SIZE) / 2 / half_sizes[surfaces.box])
+    on_box[:, :3] = surfaces.spots_on_box[..., 0] * (half_sizes.new_tensor(VEHICLE_BOX) / 2 / half_sizes[surfaces.box])
     on_box[:, 3:6] = (surfaces.box_from_world[:, :3, :3] @ on_box[:, 3:6, None])[..., 0]
     on_box[:, [6, 7, 8, 10, 11]] = looks[surfaces.box]
     guides[surfaces.image, :, surfaces.pixel] = on_box

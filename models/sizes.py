@@ -1,6 +1,12 @@
-"""The time axis that every codec shares: the first frame by itself, then groups of frames."""
+"""Sizes that the model and the clips share. Every codec takes the first frame by itself, then groups of frames."""
 
 TIME_STRIDE = 4
+CAR_SIZE = (4.6, 1.9, 1.6)  # metres: length, width and height, where a clip does not say
+
+
+def front_view(views: int) -> int:
+    """Which of a vehicle's views looks ahead. Views are listed clockwise, with that one in the middle."""
+    return views // 2
 
 
 def latent_frames(frames: int) -> int:

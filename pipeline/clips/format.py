@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Float, Float64, Int, UInt8
 from pydantic import BaseModel, ConfigDict, StringConstraints
 
+from codrive.models.sizes import front_view
 from codrive.pipeline.clips.actors import Actors
 from codrive.pipeline.clips.vehicles import CameraVehicles
 from codrive.pipeline.clips.video import RATE, decode_video, encode_video
@@ -24,11 +25,6 @@ VIEWS = ("left", "center", "right")
 USUAL_CAMERA_HEIGHT = 1.65
 FORWARD_LEFT_UP_FROM_CAMERA = np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]])
 type VehicleName = Annotated[str, StringConstraints(pattern="^[a-z]+$")]
-
-
-def front_view(views: int) -> int:
-    """Which of a vehicle's views looks ahead. Views are listed clockwise, with that one in the middle."""
-    return views // 2
 
 
 def view_order(yaws: Sequence[float]) -> list[int]:

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float, Float64, Shaped
 
+from codrive.models.sizes import CAR_SIZE
 from codrive.pipeline.clips.actors import Actors
 from codrive.pipeline.clips.projection import level_transform, pose_of
-
-CAR_SIZE = (4.6, 1.9, 1.6)  # length, width and height, where a clip does not say
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 from jaxtyping import Bool, Float
 
+from codrive.models.sizes import CAR_SIZE
 from codrive.pipeline.clips.actors import Actors, box_corners
 from codrive.pipeline.clips.format import Calibration, Clip
-from codrive.pipeline.clips.vehicles import CAR_SIZE, CameraVehicles
+from codrive.pipeline.clips.vehicles import CameraVehicles
 from codrive.pipeline.evaluate import instances
 from codrive.pipeline.evaluate.case_scores import CameraIndex, CaseScores
 from codrive.pipeline.evaluate.instances import Detections, Expected

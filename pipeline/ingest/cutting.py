@@ -6,10 +6,11 @@ from dataclasses import replace
 import av
 import numpy as np
 
+from codrive.models.sizes import front_view
 from codrive.pipeline.clips.cropping import Crop
 from codrive.pipeline.clips.findings import HELD_OUT, Findings, Kept, Rejection
 from codrive.pipeline.clips.footage import Images, first_picture
-from codrive.pipeline.clips.format import Calibration, Clip, Meta, front_view, vehicle_names
+from codrive.pipeline.clips.format import Calibration, Clip, Meta, vehicle_names
 from codrive.pipeline.clips.projection import HALF_PIXEL
 from codrive.pipeline.clips.video import RATE, Planes, encode_planes, luma
 from codrive.pipeline.core.errors import BadRecording

@@ -67,7 +67,7 @@ def with_path(clip: Clip) -> np.ndarray:
     for vehicle, view in np.ndindex(grid.shape[:2]) if clip.calibration else []:
         assert clip.calibration is not None
         poses = clip.calibration.world_from_camera[:, vehicle]
-        middle = poses[:, len(meta.views) // 2]
+        middle = poses[:, meta.front]
         for side in (-HALF_TRACK, HALF_TRACK):
             track = middle[:, :3, 3] + side * middle[:, :3, 0] - [0, 0, meta.details["camera_height"]]
             pixels, depth = project(track, clip.calibration.intrinsics[vehicle, view], poses[0, view])

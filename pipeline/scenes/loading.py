@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
+from codrive.models.sizes import CAR_SIZE
 from codrive.pipeline.clips.actors import ActorKind, Actors
 from codrive.pipeline.clips.format import Calibration
 from codrive.pipeline.clips.projection import level_transform, pose_of
-from codrive.pipeline.clips.vehicles import CAR_SIZE
 from codrive.pipeline.clips.video import RATE
 from codrive.pipeline.core.errors import BadRecording, UserError
 from codrive.pipeline.core.progress import say

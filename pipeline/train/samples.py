@@ -8,8 +8,8 @@ import pyarrow as pa
 import torch
 
 from codrive.models.controls import Controls
-from codrive.models.sizes import latent_frames, video_frames
-from codrive.pipeline.clips.format import Clip, front_view
+from codrive.models.sizes import front_view, latent_frames, video_frames
+from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.shards import Row, read_sample
 from codrive.pipeline.core.seeds import random_stream, seed_of
 from codrive.pipeline.model_io.latents import EncodedClip, Excerpt, member_of

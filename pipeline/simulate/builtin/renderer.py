@@ -16,7 +16,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 from scipy.ndimage import find_objects
 
-from codrive.pipeline.clips.format import Truth, front_view
+from codrive.models.sizes import front_view
+from codrive.pipeline.clips.format import Truth
 from codrive.pipeline.clips.projection import rigid
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.seeds import random_stream

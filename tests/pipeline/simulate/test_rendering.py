@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from codrive.models import Cameras
-from codrive.models.controls import CAR_SIZE, Controls
+from codrive.models.controls import VEHICLE_BOX, Controls
 from codrive.models.encoders import to_frames, to_pixels
 from codrive.models.memory import Memory
 from codrive.models.reprojection import reproject
@@ -149,7 +149,7 @@ def test_reprojection_with_exact_depth_follows_the_cameras(simulator, plan, mode
 
     guides, on_car = result.guides.movedim(2, -1), result.masks[:, :, 1] > 0
     place, direction, paint = guides[on_car][:, :9].split(3, dim=1)
-    sides = 2 * place / torch.tensor(CAR_SIZE)
+    sides = 2 * place / torch.tensor(VEHICLE_BOX)
     assert sides.abs().amax(dim=1) == pytest.approx(1, abs=1e-3)
     assert ((sides * direction).gather(1, sides.abs().argmax(dim=1, keepdim=True)) < 0).all()  # rays enter the box
     assert len(paint.unique(dim=0)) <= 2

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codrive.pipeline.clips.format import Clip, front_view, view_order
+from codrive.models.sizes import front_view
+from codrive.pipeline.clips.format import Clip, view_order
 from codrive.pipeline.clips.projection import pose_of, project, seen_from
 from codrive.pipeline.params.files import preset, validated, with_overrides
 from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
