@@ -99,4 +99,5 @@ class Viewpoints:
         planes = torch.stack([across, ahead - across], dim=1)
         inside = planes @ self.world_from_box[..., 3].mT / planes[..., :3].norm(dim=-1, keepdim=True)
         is_other = torch.arange(len(half_sizes), device=half_sizes.device) != self.carrier[:, None]
-        return (inside.amin(dim=1) > -half_sizes.norm(dim=1)) & self.present & is_other
+        in_view: Tensor = inside.amin(dim=1) > -half_sizes.norm(dim=1)
+        return in_view & self.present & is_other

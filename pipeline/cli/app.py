@@ -309,6 +309,8 @@ def stage(name: str, item: Annotated[str, typer.Argument()] = "") -> None:
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    # OpenMP's threads spin while they wait for each other, which makes a step several times slower beside a busy core.
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
     # Importing torch and diffusers makes a million objects, and full collections would pass over them again and again.
     gc.set_threshold(700, 10, 1000)
     with explained():

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import av
 import av.format
@@ -164,7 +164,8 @@ class Video:
             # Only H.264 promises that no frame is predicted from one marked as not a reference.
             skipping = decoder.name == "h264"
             # Shrinking smooths the edges of blocks anyway.
-            decoder.options = STRICT | ({"skip_loop_filter": "noref"} if skipping and shrink > 1 else {})
+            shortcuts: dict[str, Any] = {"skip_loop_filter": "noref"} if skipping and shrink > 1 else {}
+            decoder.options = STRICT | shortcuts
             if self.times[0] > 0 or wanted[0] != self.stamps[0]:
                 container.seek(wanted[0], stream=stream)
             sound_from = -math.inf
@@ -229,7 +230,7 @@ def _running_clock(times: np.ndarray, container: str) -> np.ndarray:
     if container == "avi":  # its stamps are in the order of decoding
         return np.sort(times)
     steps = np.diff(times)
-    return times + np.concatenate([[0], np.cumsum(np.where(steps < 0, RESTART - steps, 0))])
+    return np.asarray(times + np.concatenate([[0], np.cumsum(np.where(steps < 0, RESTART - steps, 0))]))
 
 
 def _stated_rate(path: Path) -> float | None:

@@ -63,11 +63,16 @@ def actors_at(
     for actor, rows in enumerate(tracks):
         poses[:, actor], present[:, actor] = _resampled(boxes.times[rows], boxes.poses[rows], times)
     distances = np.linalg.norm(poses[:, :, None, :3] - cameras[:, None], axis=-1).min(axis=-1)
-    near = np.flatnonzero((present & (distances < REACH)).any(axis=0))
+    near: list[int] = np.flatnonzero((present & (distances < REACH)).any(axis=0)).tolist()
+    first_rows: list[int] = [tracks[actor].item(0) for actor in near]
+    sizes = np.zeros((len(near), 3))
+    for place, actor in enumerate(near):
+        labelled_sizes = boxes.sizes[tracks[actor]]
+        sizes[place] = np.median(labelled_sizes, axis=0)
     return Actors(
-        kinds=np.array([boxes.kinds[tracks[actor][0]] for actor in near], str),
+        kinds=boxes.kinds[first_rows],
         colours=np.full((len(near), 3), np.nan),
-        sizes=np.array([np.median(boxes.sizes[tracks[actor]], axis=0) for actor in near]).reshape(-1, 3),
+        sizes=sizes,
         poses=poses[:, near],
         present=present[:, near],
     )

@@ -9,9 +9,9 @@ train:
   stage3: {steps: 0}
   stage4: {steps: 0}
   stage5:
-    steps: 300
-    batch: 4
+    steps: 500
+    batch: 2
     learning_rate: 0.002
     final_learning_rate: 0.001
     tasks: &mix [{sources: [real], fallback: [pairs], views: any, weight: 2}, {sources: [pairs], views: any}]
-  stage6: {steps: 200, learning_rate: 0.001, tasks: *mix}
+  stage6: {steps: 160, learning_rate: 0.001, tasks: *mix}

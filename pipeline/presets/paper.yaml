@@ -49,6 +49,7 @@ train:
     warmup_steps: 200
     validate_every: 500
     validation_clips: 64
+    shift: 3
     loss: velocity
     box_weight: 0
     perceptual:

@@ -156,7 +156,7 @@ train:
     clip_norm: 1
     caption_dropout: 0.1
     max_still_share: 0.1 # of each source's clips may show a vehicle that stands still
-    shift: 3 # of the noise levels, toward noise
+    shift: 7 # of the noise levels, toward noise
     precision: auto # auto is bf16 on a GPU; trained weights are always kept in fp32
     lora_rank: 0 # 0 trains all weights
     ema: 0 # decay of the average of the weights that a stage hands on; 0 is off
@@ -164,7 +164,7 @@ train:
     validation_clips: 4
     # Aids that are not in the paper:
     loss: clean # on the velocity, as in the paper, or on the clean latents
-    box_weight: 3 # extra weight on what lies in a road user's box
+    box_weight: 8 # extra weight on what lies in a road user's box
     perceptual: timm/resnet18.a1_in1k # with the pixel codec, a ResNet-18 whose features the loss compares; or none
     random_start: true # a sample may begin at any frame of its clip
     actor_dropout: 0.1 # share of samples without actors; 3 times as many lack their colours, 4 times the parked ones
@@ -179,23 +179,23 @@ train:
     excerpt: 1
     tasks: [{sources: [pairs, real], views: any}]
   stage2: # one view
-    steps: 700
-    batch: 4
-    learning_rate: 0.004
-    final_learning_rate: 0.003
-    cameras: true
-    excerpt: 1
-    tasks: [{sources: [pairs, real], views: any}]
-  stage3: # one vehicle's three views
-    steps: 60
+    steps: 1400
     batch: 2
     learning_rate: 0.003
     final_learning_rate: 0.002
     cameras: true
     excerpt: 1
+    tasks: [{sources: [pairs, real], views: any}]
+  stage3: # one vehicle's three views
+    steps: 30
+    batch: 2
+    learning_rate: 0.002
+    final_learning_rate: 0.002
+    cameras: true
+    excerpt: 1
     tasks: [{sources: [pairs, real]}]
   stage4: # two vehicles
-    steps: 40
+    steps: 30
     batch: 2
     learning_rate: 0.002
     final_learning_rate: 0.0015
@@ -211,7 +211,7 @@ train:
     excerpt: 1
     tasks: [{sources: [pairs], vehicles: 2}, {sources: [real], fallback: [stand_in]}]
   stage6: # not in the paper: makes the model causal, so that it goes on from its own frames
-    steps: 200
+    steps: 260
     batch: 4
     learning_rate: 0.0015
     final_learning_rate: 0

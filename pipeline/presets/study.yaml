@@ -12,7 +12,7 @@ model:
   backbone: {blocks: 4, head_width: 48}
 train:
   stage1: {steps: 50, tasks: &single [{sources: [pairs, stand_in, real], views: any}]}
-  stage2: {steps: 800, tasks: *single}
+  stage2: {steps: 800, batch: 4, tasks: *single}
   stage3: {steps: 100, tasks: [{sources: [pairs, stand_in, real]}]}
   stage4: # a pair of front views costs a third of a pair of rigs
     steps: 1200

@@ -42,8 +42,8 @@ def times_from_names(images: Sequence[Path], rate: float) -> Float64[np.ndarray,
     for per_second in (1, 10**3, 10**6, 10**9):
         is_time = per_second == 1 or EPOCH[0] <= numbers[0] / per_second < EPOCH[1]
         if is_time and Decimal("0.002") <= usual / per_second < 1:
-            return elapsed / per_second
+            return np.asarray(elapsed / per_second)
     # Every third frame of a video is numbered 0, 3, 6; a logger's own clock gives 0, 33, 67.
     is_counter = all(step % min(steps) == 0 for step in steps)
     regular = [step for step in steps if step < usual * Decimal("1.5")]
-    return elapsed / float(min(steps) if is_counter else sum(regular) / len(regular)) / rate
+    return np.asarray(elapsed / float(min(steps) if is_counter else sum(regular) / len(regular)) / rate)
