@@ -95,8 +95,9 @@ class LiteralSelfAttention(LiteralAttention):
         def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             return _attend(queries, keys, values, mask)
 
-        turned = (apply_rotary_emb(each, [part[0, :, 0] for part in rotary], sequence_dim=1) for each in (query, key))
-        main = attn.to_out[0](attend(*turned, value).flatten(2))
+        angles = [part[0, :, 0] for part in rotary]
+        turned_query, turned_key = (apply_rotary_emb(each, angles, sequence_dim=1) for each in (query, key))
+        main = attn.to_out[0](attend(turned_query, turned_key, value).flatten(2))
         return torch.as_tensor(main + self.camera_branch(attend, query, key, value))
 
 

@@ -31,7 +31,7 @@ class MemoryTrace(TorchDispatchMode):
     """The most bytes that tensors made within it hold at once. A kernel's own scratch space is not seen."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.live: set[int] = set()
         self.held = 0
         self.peak = 0
@@ -94,7 +94,7 @@ def trace_training(params: Params, estimate: Estimate) -> float:
         if previews:
             with torch.no_grad():
                 Wan.decode_view(vae, latents[0, 0, :1, :, :3])  # it works a frame at a time
-    return trace.peak / 1e9
+    return float(trace.peak / 1e9)
 
 
 @torch.no_grad()
@@ -112,7 +112,7 @@ def trace_generation(params: Params) -> float:
         with torch.autocast("cpu", torch.bfloat16):
             velocity(model, latents, latents.new_ones(1), conditions)
         Wan.decode_view(vae, latents[0, 0, :1])
-    return trace.peak / 1e9 + VISITING_GIGABYTES
+    return float(trace.peak / 1e9 + VISITING_GIGABYTES)
 
 
 def run() -> Iterator[Result]:

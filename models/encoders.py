@@ -57,7 +57,7 @@ class EncodersMixin:
     def encoders_family(self) -> type[Family]:
         """The family whose encoders these are. `Family` itself serves a small codec."""
         name = family_name(self.vae)
-        return family_named(name) if name else Family  # type: ignore[type-abstract]
+        return family_named(name) if name else Family
 
     @property
     def latent_side(self) -> int:
@@ -136,7 +136,8 @@ class EncodersMixin:
 
     def encode_reprojection(self, reprojection: Reprojection) -> SceneLatents:
         if isinstance(self.vae, PixelCodec):
-            return self.vae.fold(torch.cat([reprojection.video, reprojection.masks, reprojection.guides], dim=2))
+            every_layer = torch.cat([reprojection.video, reprojection.masks, reprojection.guides], dim=2)
+            return torch.as_tensor(self.vae.fold(every_layer))
         latents = self.encode_video(reprojection.video)
         layers = reprojection.masks
         if self.config["actors"]:

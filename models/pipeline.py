@@ -83,8 +83,9 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         """Wrap diffusers' pipeline of HunyuanVideo-1.5 or Wan2.2-TI2V. `options` are those of `CoDriveTransformer`."""
         if (family := family_name(stock)) is None:
             raise ValueError(f"{type(stock).__name__} is not an image-to-video pipeline of HunyuanVideo-1.5 or Wan")
+        shared: dict[str, Any] = {name: getattr(stock, name, None) for name in SHARED}
         return cls(
-            **{name: getattr(stock, name, None) for name in SHARED},
+            **shared,
             transformer=CoDriveTransformer.from_backbone(stock.transformer, **options),
             guidance=family_named(family).stock_guidance(stock),
         )

@@ -77,6 +77,11 @@ def _whole_clip(params: Params) -> Shape:
     return shapes_of(params.train.stage4, params)[-1]
 
 
+def _in_turn(*steps: Callable[[], object]) -> None:
+    for step in steps:
+        step()
+
+
 def _card_peak(work: Callable[[], object]) -> float:
     """In GB: all that the allocator has taken from the card, and CUDA's own share."""
     if not ON_GPU:
@@ -124,7 +129,7 @@ def memory(family: str) -> Iterator[Row]:
         scene = random_scene(trainer.model, task.vehicles, 3 if task.views == "all" else 1, _whole_clip(params))
         sample = partial(trainer.accumulate, *scene)
         assert sample().isfinite()
-        peak = _card_peak(lambda sample=sample: (sample(), trainer.update(), sample(), sample()))  # type: ignore[misc]
+        peak = _card_peak(partial(_in_turn, sample, trainer.update, sample, sample))
         yield Row(f"{name}: peak memory", peak, "GB").at_most(22 if family == "wan" else 80)
         if ON_GPU:
             yield Row(f"{name}: estimated memory", estimate.gigabytes, "GB")
@@ -135,7 +140,7 @@ def memory(family: str) -> Iterator[Row]:
         sustained = forward.of_step(lora=True, recompute=params.runtime.training.recompute) / taken
         yield Row(f"{name}: sustained, with recomputation", sustained / 1e12, "TFLOP/s")
         yield Row(f"{name}: share of the card's rate", 100 * sustained / rate, "%")
-    yield Row(f"`{PRESETS[family]}`: the optimiser's step", *seconds(trainer.update, rounds=1), unit="s")
+    yield Row(f"`{PRESETS[family]}`: the optimiser's step", seconds(trainer.update, rounds=1)[0], "s")
     yield Row("the card's rate, on one large matrix product", rate / 1e12, "TFLOP/s")
 
 
@@ -194,7 +199,7 @@ def turns(family: str) -> Iterator[Row]:
     if family != "wan":
         return
     with made_on_device(HALF):
-        encoder = transformers.UMT5EncoderModel(transformers.UMT5Config(**UMT5_XXL | _shrunk("umt5"))).eval()
+        encoder = transformers.UMT5EncoderModel(transformers.UMT5Config.from_dict(UMT5_XXL | _shrunk("umt5"))).eval()
     tokens = SimpleNamespace(input_ids=torch.arange(CAPTION_TOKENS)[None])
     pipeline = SimpleNamespace(text_encoder=encoder, tokenizer=lambda *_, **__: tokens)
     encode = partial(family_named(family).encode_text, pipeline, "")
@@ -202,7 +207,7 @@ def turns(family: str) -> Iterator[Row]:
     visit(encoder.cpu(), DEVICE)
     yield Row("text encoder taking turns: difference", 100 * relative_error(encode()[0], resident), "%").at_most(1)
     yield Row("text encoder taking turns: memory", peak_megabytes(encode) / 1e3, "GB").at_most(2.5)
-    yield Row("text encoder taking turns: one prompt", *seconds(encode, rounds=1), unit="s")
+    yield Row("text encoder taking turns: one prompt", seconds(encode, rounds=1)[0], "s")
 
 
 def captions(family: str) -> Iterator[Row]:
@@ -215,9 +220,9 @@ def captions(family: str) -> Iterator[Row]:
         parts = torch.randn(3, 2, length, 16, 128, device=DEVICE, dtype=HALF, requires_grad=True)
         mask = (torch.arange(length, device=DEVICE) < length - padding)[None, None, None] if padding else None
         query, key, value = parts.transpose(2, 3)
-        F.scaled_dot_product_attention(query, key, value, mask).square().sum().backward()  # type: ignore[no-untyped-call]
+        F.scaled_dot_product_attention(query, key, value, mask).square().sum().backward()
 
-    ways = {
+    ways: dict[str, tuple[Any, int]] = {
         "torch's choice": (nullcontext(), 0),
         "flash attention": (sdpa_kernel(SDPBackend.FLASH_ATTENTION), 0),
         "a masked bucket": (nullcontext(), 30),

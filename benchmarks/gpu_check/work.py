@@ -29,7 +29,8 @@ def randomise(model: torch.nn.Module) -> None:
 
 def random_denoiser(config: dict[str, Any], lora_rank: int, device: torch.device, half: bool) -> CoDriveTransformer:
     """As training builds it: frozen weights in bf16, and trained ones in fp32."""
-    model = empty_model(config, lora_rank, torch.bfloat16 if half else torch.float32).to_empty(device=device)
+    model = empty_model(config, lora_rank, torch.bfloat16 if half else torch.float32)
+    model.to_empty(device=device)
     randomise(model)
     return model
 
@@ -67,7 +68,7 @@ class PresetTrainer:
         time = latents.new_full((1,), 0.5)
         with torch.autocast(latents.device.type, torch.bfloat16, self.half):
             loss = flow_loss(self.model, latents, torch.randn_like(latents), time, conditions).sum()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         return loss.detach()
 
     def update(self) -> None:

@@ -84,7 +84,8 @@ class Crop:
             frame.colorspace = 1  # as players assume
         if self.maps:
             upright = np.rot90(frame.to_ndarray(format="bgr24"), frame.rotation // 90)
-            straight = cv2.remap(upright, *self.maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+            columns, rows = self.maps
+            straight = cv2.remap(upright, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
             frame = av.VideoFrame.from_numpy_buffer(straight.astype(np.uint8, copy=False), format="bgr24")
         kind = frame.format.name, frame.colorspace, frame.color_range, frame.color_trc, frame.interlaced_frame
         if kind not in self.graphs:

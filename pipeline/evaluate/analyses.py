@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -135,7 +136,7 @@ def agreement(params: Params, out: Path) -> None:
             "after": {method: after[method][metric] for method in after},
         }
     (out / "agreement.json").write_text(json.dumps({"methods": methods, "metrics": results}, indent=1))
-    say_table({metric: {"spearman": result["spearman"]} for metric, result in results.items()})
+    say_table({metric: {"spearman": cast(float | None, result["spearman"])} for metric, result in results.items()})
 
 
 def _rank(scores: dict[str, float | None], higher: bool) -> float | None:

@@ -50,7 +50,7 @@ class VideoTexture:
         flows = np.zeros((len(self.greys) - 1, *self.greys[0].shape, 2), np.float32)
         for step, (earlier, later) in enumerate(pairwise(self.greys)):
             if not np.array_equal(earlier, later):
-                flows[step] = flow.calc(later, earlier, None)  # type: ignore[call-overload]
+                flows[step] = flow.calc(later, earlier, None)
         return flows
 
     @cached_property

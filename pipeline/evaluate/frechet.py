@@ -85,7 +85,7 @@ def _torchscript(settings: Features, pinned: str | None, device: str) -> Any:
         raise UserError(
             f"{path} has the SHA-256 {found}, which is not the expected one. If you trust it, give that as `sha256`."
         )
-    return load_torchscript(path, map_location=device).eval()  # type: ignore[no-untyped-call]
+    return load_torchscript(path, map_location=device).eval()
 
 
 def _dinov2(name: str, device: str) -> Callable[[Tensor], Tensor]:

@@ -74,7 +74,7 @@ def _followed(earlier: np.ndarray, later: np.ndarray, corners: Corners) -> tuple
     # The coarsest level is 24 to 48 rows high, where even the nearest road moves by less than a window.
     follow = partial(cv2.calcOpticalFlowPyrLK, winSize=(15, 15), maxLevel=int(np.log2(len(earlier) / 24)))
     there, found, _ = follow(earlier, later, corners, corners.copy())
-    back, found_back, _ = follow(later, earlier, there, there.copy())
+    back, found_back, _ = follow(later, earlier, there, np.copy(there))
     return there, np.logical_and(found, found_back).ravel() & (np.linalg.norm(back - corners, axis=1) < 0.5)
 
 

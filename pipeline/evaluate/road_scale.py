@@ -87,7 +87,8 @@ class RoadEdges:
         self, strip: np.ndarray, frame: int, earlier: int, frame_from_earlier: np.ndarray, factors: np.ndarray
     ) -> Float[np.ndarray, " factor"]:
         pixels, depths = project(strip, self.intrinsics, np.eye(4))
-        seen = in_image(pixels, depths, *self.edges[frame].shape, np.inf)
+        height, width = self.edges[frame].shape
+        seen = in_image(pixels, depths, height, width, np.inf)
         if seen.sum() < FEWEST_POINTS:
             return np.zeros(len(factors))
         from_earlier = strip[seen] - factors[:, None, None] * frame_from_earlier[:3, 3]

@@ -38,7 +38,7 @@ class LiftedView:
 
     @cached_property
     def fewest_points(self) -> float:
-        return PROTOCOL.least_overlap * self.depth.size / self.stride**2
+        return float(PROTOCOL.least_overlap * self.depth.size / self.stride**2)
 
     def on_grid(self, image: np.ndarray) -> np.ndarray:
         return image[:: self.stride, :: self.stride].ravel()

@@ -93,9 +93,10 @@ def _linear_codec(settings: Encoders) -> PatchCodec:
     say("Fitting the codec")
     count = min(CODEC_CLIPS, settings.fit_clips)
     clips = simulated_training_clips(count) + real_training_clips(count)
-    return PatchCodec.fit(
+    codec: PatchCodec = PatchCodec.fit(
         lambda: (to_pixels(clip.frames()).flatten(0, 1) for clip in clips),
         settings.codec_channels,
         settings.codec_patch,
         settings.latent_scale,
     )
+    return codec

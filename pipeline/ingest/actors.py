@@ -44,7 +44,7 @@ class LabelledBoxes:
         """Each actor's rows, in the order of time."""
         order = np.lexsort([self.times, self.ids])
         _, starts = np.unique(self.ids[order], return_index=True)
-        return np.split(order, starts)[1:]
+        return list(np.split(order, starts)[1:])
 
 
 def vehicle_kind(length: float, height: float) -> ActorKind:

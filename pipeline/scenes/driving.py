@@ -90,7 +90,7 @@ class DrivingEnv(ParallelEnv[str, Observation, np.ndarray]):
         self.render_mode = render_mode
         self.frame_count = len(self.scene.calibration.world_from_camera)
         self.possible_agents = list(self.scene.names)
-        self.agents = []
+        self.agents: list[str] = []
         self.observation_spaces = {name: self._new_observation_space() for name in self.possible_agents}
         self.action_spaces = {name: spaces.Box(LEAST_ACTION, MOST_ACTION) for name in self.possible_agents}
         self.np_random, _ = seeding.np_random()

@@ -82,7 +82,7 @@ class StreetScene:
 
     def _choice(self, names: Iterable[str]) -> str:
         names = list(names)
-        return names[self.random.integers(len(names))]
+        return names[int(self.random.integers(len(names)))]
 
     def _paint(self, coloured: float) -> str:
         return self._choice(WARM | COOL if self.random.random() < coloured else NEUTRAL)

@@ -135,4 +135,4 @@ def _box_shares(sample: TrainingSample, latents: Latents) -> Float[Tensor, "vehi
     side = min(MASK_SIDE, sample.excerpt.frames.shape[3] // height)
     times = [max(TIME_STRIDE * time - TIME_STRIDE // 2, 0) for time in sample.latent_times]
     masks = box_masks(sample.excerpt.controls.during(times), side * height, side * width).float()
-    return F.avg_pool2d(masks.flatten(0, 1), side).unflatten(0, masks.shape[:2])[:, :, None]
+    return torch.unflatten(F.avg_pool2d(masks.flatten(0, 1), side), 0, masks.shape[:2])[:, :, None]

@@ -57,7 +57,7 @@ def _feature_levels(weights: Path) -> nn.ModuleList:
     net = resnet18()
     net.load_state_dict(load_file(weights), strict=False)
     levels = [nn.Sequential(net.conv1, net.bn1, net.relu), nn.Sequential(net.maxpool, net.layer1[0])]
-    return nn.ModuleList(levels).eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+    return nn.ModuleList(levels).eval().requires_grad_(False).to(memory_format=torch.channels_last)
 
 
 def _unlike_in_features(levels: nn.ModuleList, ours: ImageBatch, theirs: ImageBatch) -> Float[Tensor, " image"]:

@@ -125,7 +125,7 @@ def _orthogonalised_by_shape(matrices: list[Tensor]) -> list[Tensor]:
     places = defaultdict(list)
     for place, matrix in enumerate(matrices):
         places[matrix.shape].append(place)
-    results = {}
+    results: dict[int, Tensor] = {}
     for alike in places.values():
         results.update(zip(alike, orthogonalised(torch.stack([matrices[place] for place in alike])), strict=True))
     return [results[place] for place in range(len(matrices))]

@@ -48,5 +48,7 @@ def _mesh(device: torch.device, workers: int, size: int) -> DeviceMesh:
     if size == workers:
         return DeviceMesh.from_group(dist.group.WORLD, device.type, mesh_dim_names=("shard",))  # type: ignore[arg-type]
     ranks = torch.arange(workers).view(-1, size)
-    groups = [dist.new_subgroups_by_enumeration(rows.tolist(), timeout=PATIENCE)[0] for rows in (ranks.T, ranks)]
+    groups: list[Any] = [
+        dist.new_subgroups_by_enumeration(rows.tolist(), timeout=PATIENCE)[0] for rows in (ranks.T, ranks)
+    ]
     return DeviceMesh.from_group(groups, device.type, ranks, mesh_dim_names=("copy", "shard"))

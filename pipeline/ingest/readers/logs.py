@@ -50,7 +50,7 @@ Lenses = RootModel[dict[CameraName, Lens]]
 
 def scenes(source: Source, _: ClipSize) -> Iterator[RecordedScene]:
     found: dict[Path, list[Path]] = defaultdict(list)
-    others = []
+    others: list[Path] = []
     for folder in sorted(source.root.glob("[!.]*/[!.]*/")):
         is_vehicle = any(path.stem.lower() in VIEWS for path in folder.iterdir())
         (found[folder.parent] if is_vehicle else others).append(folder)

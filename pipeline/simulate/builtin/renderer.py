@@ -96,7 +96,9 @@ class BuiltinSimulator:
                 "On Debian or Ubuntu: apt-get install libegl1 libgl1 libgl1-mesa-dri"
             ) from error
         self.surface = self.gl.program(shaders.SURFACE_VERTEX, shaders.SURFACE_FRAGMENT)
-        self.shaded = self.gl.program(*map(shaders.with_shadows, (shaders.SURFACE_VERTEX, shaders.SURFACE_FRAGMENT)))
+        self.shaded = self.gl.program(
+            shaders.with_shadows(shaders.SURFACE_VERTEX), shaders.with_shadows(shaders.SURFACE_FRAGMENT)
+        )
         self.sky = self.gl.program(shaders.SKY_VERTEX, shaders.SKY_FRAGMENT)
         self.exact = self.gl.program(shaders.TRUTH_VERTEX, shaders.TRUTH_FRAGMENT)
         self.vertices = self.gl.buffer(reserve=4, dynamic=True)
