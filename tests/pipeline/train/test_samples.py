@@ -107,6 +107,7 @@ def test_init_from_a_model_goes_on_from_it_with_all_its_parts(finished, tmp_path
     model = finished.root / "outputs/model"
     options = ["--from", model, "--preset", "smoke", "--set", f"sources.mine.root={drive.parent}"]
     finished.run("codrive", "init", tmp_path / "tuned", *options, "--set", "caption.backend=none")
+    Workspace(tmp_path / "tuned").set("sources.mine.held_out_end=0.3")
     tuned = Workspace(tmp_path / "tuned")
     tuned.repro()
     result = tuned.root / "outputs/model"
@@ -114,6 +115,7 @@ def test_init_from_a_model_goes_on_from_it_with_all_its_parts(finished, tmp_path
         assert tree_hashes(result / part) == tree_hashes(model / part)
     assert tree_hashes(result / "depth") != tree_hashes(model / "depth")
     assert "mine" in tuned.sources_seen(6)
+    assert {"codrive", "before", "frozen"} <= tuned.json("reports/metrics.json")["held_out"].keys()
     assert json.loads((result / "transformer/config.json").read_text())["causal"]
     before, after = (load_file(next((folder / "transformer").glob("*.safetensors"))) for folder in (model, result))
     assert 0 < (after["to_head.weight"] - before["to_head.weight"]).norm() < 0.5 * before["to_head.weight"].norm()
