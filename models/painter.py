@@ -46,7 +46,8 @@ class Painter(ModelMixin, ConfigMixin):
         layers = torch.cat([decoded, coded, reprojection.video, reprojection.masks, guides], dim=2).movedim(3, 2)
         at_once = max(PAINTED_PIXELS // layers.shape[-2:].numel(), 1)
         painted = torch.cat([self(images) for images in layers.flatten(0, 2).split(at_once)])
-        return torch.unflatten(painted, 0, layers.shape[:3]).movedim(2, 3)
+        video = torch.unflatten(painted, 0, layers.shape[:3]).movedim(2, 3)
+        return torch.cat([reprojection.video[:, :, :, :1], video[:, :, :, 1:]], dim=3)
 
     def forward(self, layers: Float[Tensor, "image layer height width"]) -> Float[Tensor, "image 3 height width"]:
         height, width = layers.shape[-2:]

@@ -114,8 +114,10 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         text = self.encode_text(prompt)
         rollout = Rollout(self, first, controls.during([0]), text, generator, at_once, steps, guidance)
         steps_of_rollout = [slice(start, start + at_once) for start in range(1, len(controls), at_once)]
-        later = [rollout.advance(controls.during(times)) for times in self.progress_bar(steps_of_rollout)]
-        return np.concatenate([images[:, :, None], *later], axis=2)
+        if not steps_of_rollout:
+            return images[:, :, None].copy()
+        opening, *later = (rollout.advance(controls.during(times)) for times in self.progress_bar(steps_of_rollout))
+        return np.concatenate([opening, *(frames[:, :, 1:] for frames in later)], axis=2)
 
     def start(
         self,

@@ -49,7 +49,7 @@ class Rollout:
         expected = len(self.last_controls.actors or ())
         if len(actors or ()) != expected:
             raise ValueError(f"the rollout started with {expected} actors. Mark those that come or go by `present`")
-        return self.advance(controls)
+        return self.advance(controls)[:, :, 1:]
 
     def copy(self) -> Self:
         """A rollout that goes on from here by itself. With the same commands, it gives the same frames."""
@@ -59,10 +59,11 @@ class Rollout:
 
     @torch.no_grad()
     def advance(self, controls: Controls) -> Frames:
+        """The last frame as it is decoded now, then the new ones."""
         conditions, reprojection = self.conditions(controls)
         count = latent_frames(len(controls) + 1)
         latents = self.pipeline.sample(conditions, count, self.steps, self.guidance, self.generator)
-        frames = self.pipeline.video_of(latents, conditions, reprojection)[:, :, 1 : len(controls) + 1]
+        frames = self.pipeline.video_of(latents, conditions, reprojection)[:, :, : len(controls) + 1]
 
         self.last_frames = to_pixels(frames[:, :, -1:], self.last_frames.device)
         self.last_controls = controls.during([-1])

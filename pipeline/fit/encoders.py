@@ -48,7 +48,9 @@ def fit_encoders(params: Params, device: str) -> None:
             depth = pipeline.depth
         depth.save_pretrained(layout.ENCODERS / "depth")
         pipeline.register_modules(depth=depth)
-        pipeline.register_to_config(**model.model_dump(include={"boxes", "actors", "reprojection_sources"}))
+        pipeline.register_to_config(
+            boxes=model.boxes, actors=model.actors, reprojection_sources=model.reprojection_sources
+        )
         pipeline.save_config(layout.ENCODERS)
     save_file({"text": pipeline.encode_text("").text.cpu()}, layout.EMPTY_PROMPT)
     if params.train.recipe.perceptual and isinstance(pipeline.vae, PixelCodec):

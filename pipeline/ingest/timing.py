@@ -17,6 +17,7 @@ NEARLY = 0.007  # seconds; a source this close to the clips' interval keeps ever
 BRIDGED_INTERVALS = (TOLERANCE, 1 / RATE - NEARLY)
 LONGEST_BRIDGE = 0.31  # seconds without a frame
 STRETCH = 0.16  # seconds
+LEAST_GAIN = 4  # frames; for fewer, at a recording's start or end, exact times are worth more
 Picks = Int[np.ndarray, "tick camera"]
 
 
@@ -25,7 +26,9 @@ def unbroken_runs(cameras: Sequence[np.ndarray], lead: int = 0) -> list[Picks]:
     shortest, longest = BRIDGED_INTERVALS
     runs = _nearest_runs(cameras, lead)
     if len(runs) > 1 and all(shortest < _usual_interval(camera) < longest for camera in cameras):
-        return [run for stretch in _shared_stretches(cameras) for run in _bridged_runs(cameras, lead, *stretch)]
+        bridged = [run for stretch in _shared_stretches(cameras) for run in _bridged_runs(cameras, lead, *stretch)]
+        if sum(map(len, bridged)) > max(map(len, runs)) + LEAST_GAIN:
+            return bridged
     return runs
 
 

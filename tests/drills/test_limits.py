@@ -68,7 +68,8 @@ def many_vehicles(root):
 )
 def test_input_past_a_limit_is_refused_quickly(tmp_path, write, command, message, tried):
     write(tmp_path / "in")
-    assert message in refused("codrive", *command.split(), *SMALL, "--out", "out", cwd=tmp_path, preexec_fn=CAP)
+    settings = SMALL if command.startswith("ingest") else []
+    assert message in refused("codrive", *command.split(), *settings, "--out", "out", cwd=tmp_path, preexec_fn=CAP)
     tried("inputs")
 
 

@@ -229,7 +229,7 @@ def test_real_pairs_outside_the_benchmark_are_trained_on_only_when_asked(workspa
 
 def test_a_scene_in_the_benchmark_and_in_training_is_an_error(workspace):
     write_shard(Path("data/benchmark"), "benchmark", read_clips(Path("data/clips/simulated/pairs")))
-    with pytest.raises(UserError, match="pairs-seed0-town0 is in the benchmark and in train"):
+    with pytest.raises(UserError, match="pairs-seed0-town0 of pairs is in the benchmark and in train"):
         select.run(Context(workspace.params, "", workspace.root, "code"))
 
 

@@ -54,7 +54,7 @@ def test_the_hash_of_given_code_is_the_same_under_every_python():
 def test_a_changed_default_reaches_the_stage_that_reads_it(monkeypatch):
     before = {stage: defaults_fingerprint(stage) for stage in stage_names()}
     monkeypatch.setitem(Source.model_fields, "val_share", FieldInfo.from_annotated_attribute(float, 0.5))
-    assert {stage for stage in before if defaults_fingerprint(stage) != before[stage]} == {"ingest"}
+    assert {stage for stage in before if defaults_fingerprint(stage) != before[stage]} == {"ingest", "select"}
 
 
 def test_a_new_parameter_changes_no_hash_until_it_is_used():

@@ -116,7 +116,7 @@ def test_a_backbone_becomes_causal_and_generates_a_scene(inside):
     Image.fromarray(pixels).save("first.png")
     vehicle = "{images: {center: first.png}, start: [0, 0, 0], speed: 5, path: straight 6 m}"
     Path("scene.yaml").write_text(f"prompt: A street.\nrig: codrive\nvehicles: {{a: {vehicle}}}")
-    assert CliRunner().invoke(app, ["generate", "scene.yaml", "out"], catch_exceptions=False).exit_code == 0
+    assert CliRunner().invoke(app, ["generate", "scene.yaml", "--out", "out"], catch_exceptions=False).exit_code == 0
     assert Path("out/preview.mp4").stat().st_size
 
 
