@@ -106,7 +106,6 @@ stages:
     params:
       - model
       - sources
-      - encoders.codec
       - encoders.latent_scale
       - cases.real_sources
       - cases.train_on_the_rest

@@ -20,7 +20,7 @@ def export_model(denoiser: Path, params: Params, out: Path, copy_tree: Callable[
         copy_tree(denoiser, out / "transformer")
     sampler = params.sampler
     defaults = sampler.model_dump(exclude={"shift"})
-    size = params.clips.model_dump(include={"frames", "height", "width"})
+    size = {"frames": params.clips.frames, "height": params.clips.height, "width": params.clips.width}
     transformer = ["codrive.models.transformer", "CoDriveTransformer"]
     index = "model_index.json"
     scheduler = "scheduler/scheduler_config.json"

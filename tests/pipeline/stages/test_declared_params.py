@@ -47,6 +47,7 @@ def test_each_stage_reads_the_keys_it_declares(workspace, monkeypatch):
 
     monkeypatch.setattr(Group, "__getattribute__", noting)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
+    faults = {}
     for name, (package, *item), declared, outputs in stages:
         workspace.run("rm", "-rf", *outputs)
         shutil.rmtree(state := workspace.root / "state", ignore_errors=True)
@@ -59,7 +60,8 @@ def test_each_stage_reads_the_keys_it_declares(workspace, monkeypatch):
             for key in read
             if not any(other != key and under(other, key) for other in read) and not under(key, "runtime")
         }
-        assert not {key for key in used if not any(under(key, parent) for parent in declared)}, name
-        assert {parent for parent in declared if not any(under(key, parent) for key in used)} <= IDLE.get(
-            name, set()
-        ), name
+        undeclared = {key for key in used if not any(under(key, parent) for parent in declared)}
+        unread = {parent for parent in declared if not any(under(key, parent) for key in used)} - IDLE.get(name, set())
+        if undeclared or unread:
+            faults[name] = {"undeclared": undeclared, "unread": unread}
+    assert faults == {}

@@ -111,8 +111,7 @@ def test_a_backbone_becomes_causal_and_generates_a_scene(inside):
     for stage in ("select", "train stage6", "export"):
         inside.stage(*stage.split())
     assert inside.json("outputs/model/transformer/config.json")["causal"]
-    clips = inside.params.clips
-    pixels = np.random.default_rng(0).integers(256, size=(clips.height, clips.width, 3), dtype=np.uint8)
+    pixels = np.random.default_rng(0).integers(256, size=(48, 80, 3), dtype=np.uint8)
     Image.fromarray(pixels).save("first.png")
     vehicle = "{images: {center: first.png}, start: [0, 0, 0], speed: 5, path: straight 6 m}"
     Path("scene.yaml").write_text(f"prompt: A street.\nrig: codrive\nvehicles: {{a: {vehicle}}}")
