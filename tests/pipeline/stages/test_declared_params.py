@@ -50,7 +50,7 @@ def test_each_stage_reads_the_keys_it_declares(workspace, monkeypatch):
     faults = {}
     for name, (package, *item), declared, outputs in stages:
         workspace.run("rm", "-rf", *outputs)
-        shutil.rmtree(state := workspace.root / "state", ignore_errors=True)
+        shutil.rmtree(state := workspace.root / "-".join([package, *item]), ignore_errors=True)
         state.mkdir()
         read.clear()
         importlib.import_module(f"codrive.pipeline.stages.{package}").run(Context(params, "".join(item), state, "code"))
