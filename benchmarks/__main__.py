@@ -1,13 +1,12 @@
 """Runs the named cases, or all, and keeps each one's latest results in reports/speed.json."""
 
-import importlib
 import json
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+
+from benchmarks.running import measure
 
 CASES = (
     *(
@@ -27,16 +26,6 @@ CASES = (
     *("nuscenes", "waymo", "cutting", "captioning", "commands", "sampling", "rollout"),
 )
 REPORT = Path("reports/speed.json")
-
-
-def measure(case: str) -> list[dict[str, Any]]:
-    from benchmarks.measure import hardware
-
-    rows = []
-    for result in importlib.import_module(f"benchmarks.{case}").run():
-        print(result, flush=True)
-        rows.append(asdict(result) | {"ratio": result.ratio, "met": result.met, "hardware": hardware()})
-    return rows
 
 
 def main() -> None:
