@@ -50,9 +50,11 @@ def find_scenes(source: Source, size: ClipSize) -> list[RecordedScene]:
         scenes = list(READERS[source.kind](source.model_copy(update={"root": source.root.absolute()}), size))
     except BadRecording as error:
         raise UserError(f"{error}.") from error
-    # By a hash of the name, so that adding scenes moves no other.
+    # By a hash of the name, so that adding scenes to a large source moves no other.
     held_out = [random_stream("split", scene.group or scene.name).random() < source.val_share for scene in scenes]
-    leaves_some = not all(held_out) or source.val_share == 1
+    # Among a few recordings, one that is drawn would be a large part of all that there is to train on.
+    is_modest = sum(held_out) <= 4 * source.val_share * len(scenes)
+    leaves_some = (is_modest and not all(held_out)) or source.val_share == 1
     scenes = [
         scene.model_copy(update={"split": source.use_as or scene.split or ("val" if held and leaves_some else "train")})
         for scene, held in zip(scenes, held_out, strict=True)
