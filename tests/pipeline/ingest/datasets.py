@@ -129,7 +129,7 @@ class Tables:
         kinds = {"vehicle.car": [], "movable_object.trafficcone": [], "vehicle.bicycle": [riderless]}
         instances = {name: self.add("instance", category_token=self.add("category", name=name)) for name in kinds}
         length, width, height = CAR_SIZE
-        for time in (0, 0.5, 1):
+        for time in (0, 0.5, 1, 1.5):
             sample = self.add("sample", scene_token=scene, timestamp=1533151603000000 + round(time * 1e6))
             x, y, z, yaw = leading_car(drive, time)
             box = {"translation": [x, y, z + height / 2], "size": [width, length, height]}
