@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import cv2
@@ -153,7 +154,10 @@ Discarded Length at the Begininning (second),Discarded Length at the Ending (sec
 
 def test_opendv_drops_its_discards_reads_av1_and_webm_and_counts_absent_videos(tmp_path, ingest):
     datasets.save(tmp_path / "in/meta/OpenDV-YouTube.csv", OPENDV.encode())
-    write_video(tmp_path / "in/videos/J_Utah/--I-TdCe2_g.mp4", numbered_frames(100), 20, codec="libsvtav1")
+    # Run as root, SVT-AV1 gives its caller's thread real-time priority, which all later tests would inherit.
+    with ThreadPoolExecutor() as thread:
+        av1 = tmp_path / "in/videos/J_Utah/--I-TdCe2_g.mp4"
+        thread.submit(write_video, av1, numbered_frames(100), 20, codec="libsvtav1").result()
     write_video(tmp_path / "in/videos/other/abcdefghijk.webm", numbered_frames(100), 20, codec="libvpx-vp9")
     clips = ingest(tmp_path / "in", kind="opendv")
     assert [(clip.meta.split, frame_numbers(clip)) for clip in clips] == [
