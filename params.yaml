@@ -165,7 +165,9 @@ train:
     # Aids that are not in the paper:
     loss: clean # on the velocity, as in the paper, or on the clean latents
     box_weight: 8 # extra weight on what lies in a road user's box
+    motion_weight: 0 # of the loss on how the street and the other vehicle have moved; not used with reprojection
     perceptual: timm/resnet18.a1_in1k # with the pixel codec, a ResNet-18 whose features the loss compares; or none
+    adversarial_weight: 0.06 # with `perceptual`, how hard the model tries to pass for a recording before a small critic
     random_start: true # a sample may begin at any frame of its clip
     actor_dropout: 0.1 # share of samples without actors; 3 times as many lack their colours, 4 times the parked ones
   # A task's sources are `pairs`, `stand_in`, names under `sources`, or `real` for all of those names.

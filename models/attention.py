@@ -16,6 +16,8 @@ from torch import Tensor
 from codrive.models.cameras import CameraTransforms
 from codrive.models.rotary import Rotary, rotate
 
+FEW_SCORES = 1 << 24  # up to here, plain products in bf16 train twice as fast on a CPU as its fused attention
+
 Heads = Float[Tensor, "rig token head channel"]
 
 
@@ -151,6 +153,10 @@ class AttentionPlan:
 
 def attention(query: Heads, key: Heads, value: Heads, **options: Any) -> Heads:
     query, key, value = (part.transpose(1, 2) for part in (query, key, value))
+    trains_on_cpu = query.requires_grad and query.is_cpu and query.dtype == torch.bfloat16
+    if trains_on_cpu and not options and query.shape[:3].numel() * key.shape[2] <= FEW_SCORES:
+        weights: Tensor = (query * query.shape[3] ** -0.5 @ key.mT).softmax(dim=3, dtype=query.dtype)
+        return (weights @ value).transpose(1, 2)
     return F.scaled_dot_product_attention(query, key, value, **options).transpose(1, 2)
 
 

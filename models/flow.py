@@ -1,6 +1,6 @@
 """Flow matching on the wide latent (equations 1, 8 and 9), shared by training, scoring and sampling."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from codrive.models.attention import ContextCache
 from codrive.models.cameras import Cameras, CameraTransforms
+from codrive.models.motion import Motion
 
 Latents = Float[Tensor, "batch vehicle view channel time height width"]
 
@@ -57,6 +58,7 @@ def velocity(
     time: Float[Tensor, " batch *time"],
     conditions: Conditions,
     cache: ContextCache | None = None,
+    on_motion: Callable[[Motion], None] | None = None,
 ) -> Latents:
     vehicles, views = noisy.shape[1:3]
     glyphs, glyph_mask = _padded([prompt.glyphs for prompt in conditions.prompts], noisy)
@@ -77,6 +79,7 @@ def velocity(
         frame_indices=conditions.frame_indices,
         context=context,
         cache=cache,
+        on_motion=on_motion,
         return_dict=False,
     )[0]
     return cast(Tensor, rearrange(predicted, "b c t h (n m w) -> b n m c t h w", n=vehicles, m=views))
@@ -89,11 +92,16 @@ def flow_times(quantile: Tensor, shift: float) -> Tensor:
 
 
 def flow_error(
-    model: Any, latents: Latents, noise: Latents, time: Float[Tensor, " batch *time"], conditions: Conditions
+    model: Any,
+    latents: Latents,
+    noise: Latents,
+    time: Float[Tensor, " batch *time"],
+    conditions: Conditions,
+    on_motion: Callable[[Motion], None] | None = None,
 ) -> Latents:
     """Of the velocity, in the frames that the model predicts."""
     noisy = torch.lerp(latents, noise, time.view(len(time), 1, 1, 1, -1, 1, 1))  # equation 8
-    error = velocity(model, noisy, time, conditions).float() - (noise - latents)  # equation 9
+    error = velocity(model, noisy, time, conditions, None, on_motion).float() - (noise - latents)  # equation 9
     return error[:, :, :, :, unpredicted_frames(model, conditions) :]
 
 

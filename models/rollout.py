@@ -64,13 +64,16 @@ class Rollout:
         count = latent_frames(len(controls) + 1)
         latents = self.pipeline.sample(conditions, count, self.steps, self.guidance, self.generator)
         frames = self.pipeline.video_of(latents, conditions, reprojection)[:, :, : len(controls) + 1]
+        self.go_on_from(frames, controls)
+        return frames
 
+    def go_on_from(self, frames: Frames, controls: Controls) -> None:
+        """Take the last of these frames as the result of a step."""
         self.last_frames = to_pixels(frames[:, :, -1:], self.last_frames.device)
         self.last_controls = controls.during([-1])
         latest = self.pipeline.remember(self.last_frames, self.last_controls)
         if self.memory and latest:
             self.memory = self.memory.with_latest(latest)
-        return frames
 
     def conditions(self, controls: Controls) -> tuple[Conditions, Reprojection | None]:
         """What the denoiser is told for the next step. Poses count from the last frame's, wherever the drive began."""

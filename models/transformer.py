@@ -1,5 +1,6 @@
 """The CoDrive denoiser: a backbone's modules, run over several vehicles and views (section 3.1)."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal, Self, cast
 
@@ -14,8 +15,9 @@ from torch import Tensor, nn
 
 from codrive.models.attention import AttentionPlan, ContextCache
 from codrive.models.backbones import family_name, family_named
-from codrive.models.backbones.family import DenoiserInputs, TokenGrid, Wide
+from codrive.models.backbones.family import DenoiserInputs, TimeEmbedding, TokenGrid, Tokens, Wide
 from codrive.models.cameras import Cameras, CameraTransforms, camera_transforms
+from codrive.models.motion import Motion
 from codrive.models.neighbours import sharing_ground
 from codrive.models.reprojection import ACTOR_LAYERS, MASKS
 from codrive.models.rotary import Rotary, rotary_embedding
@@ -162,6 +164,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         frame_indices: Real[Tensor, "*batch time"] | None = None,
         context: int = 0,
         cache: ContextCache | None = None,
+        on_motion: Callable[[Motion], None] | None = None,
     ) -> tuple[Tensor] | Transformer2DModelOutput:
         """The stock arguments, on the wide latent of equation 1. `Cameras` imply `vehicles` and `views`.
 
@@ -171,6 +174,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
             context: the first latent frames, which like the text do not attend to the later ones. Their output is zero,
                 and so is their timestep unless each frame has its own.
             cache: keeps the context's keys and values, so that later calls compute only the other frames.
+            on_motion: is called with what the last block's tokens say of motion, for the training aid.
         """
         extras = self._extras(
             timestep_r=timestep_r,
@@ -185,23 +189,26 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
             cameras = self.prepare_cameras(cameras)
         grid = self._grid(hidden_states, vehicles or 1, views or 1, cameras)
         timestep = self._timesteps(timestep, hidden_states.shape[2], context)
-        inputs = DenoiserInputs(
-            grid, hidden_states, timestep, reprojected, encoder_hidden_states, encoder_attention_mask, extras, context
-        )
         if frame_indices is None:
             frame_indices = torch.arange(hidden_states.shape[2], device=hidden_states.device)
         if frame_indices.shape[-1] != hidden_states.shape[2]:
             raise ValueError(f"frame_indices must hold one number for each of {hidden_states.shape[2]} latent frames")
+        places = torch.atleast_2d(frame_indices).to(hidden_states.device)
+        text = encoder_hidden_states, encoder_attention_mask
+        inputs = DenoiserInputs(grid, hidden_states, timestep, reprojected, *text, extras, context, places)
 
-        sample = self._denoise(inputs, cameras, frame_indices, cache)
+        video, time = self._through_blocks(inputs, cameras, cache)
+        if on_motion:
+            on_motion(self.family.motion(self, video))
+        sample = self.family.output(self, video, time, inputs.after_context())
         if context:
             sample = F.pad(sample, (0, 0, 0, 0, context, 0))
         return Transformer2DModelOutput(sample=sample) if return_dict else (sample,)
 
-    def _denoise(
-        self, inputs: DenoiserInputs, cameras: CameraTransforms | None, places: Tensor, cache: ContextCache | None
-    ) -> Wide:
-        """The output for the frames after the context."""
+    def _through_blocks(
+        self, inputs: DenoiserInputs, cameras: CameraTransforms | None, cache: ContextCache | None
+    ) -> tuple[Tokens, TimeEmbedding]:
+        """Of the frames after the context."""
         family = self.family
         grid = inputs.grid
         layout = (inputs.context, len(inputs.latents), *grid.axes.values())
@@ -211,7 +218,6 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         if cache is not None and recalls:
             conditions = cache.conditions
             cameras = cameras and cameras.since(inputs.context)
-            places = places[..., inputs.context :]
             inputs = inputs.after_context()
         else:
             conditions = family.embed_conditions(self, inputs)
@@ -221,7 +227,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         video = family.embed_video(self, inputs)
         time = family.embed_time(self, inputs)
         text = conditions.tokens
-        rotary = self._rotary(places.to(video.device), len(inputs.latents), grid)
+        rotary = self._rotary(inputs.places, len(inputs.latents), grid)
         for index, block in enumerate(self.layers):
             plan = AttentionPlan(
                 rigs_together=grid.vehicles if self.is_global(index) else 1,
@@ -244,7 +250,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
             cache.conditions = conditions
             cache.layout = layout
         later = slice(inputs.context, None)
-        return family.output(self, video[:, later], time[:, later], inputs.after_context())
+        return video[:, later], time[:, later]
 
     def _extras(self, **arguments: Any) -> dict[str, Any]:
         given = {name: value for name, value in arguments.items() if value is not None}
@@ -273,7 +279,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
 
     def _rotary(self, places: Tensor, batch: int, grid: TokenGrid) -> Rotary:
         patch_time = self.family.patch[0]
-        times = torch.atleast_2d(places)[:, ::patch_time].double() / patch_time
+        times = places[:, ::patch_time].double() / patch_time
         rows = torch.arange(grid.rows, device=places.device)
         if self.config["rope_width"] == "wide":
             columns = torch.arange(grid.vehicles * grid.views * grid.columns, device=places.device)

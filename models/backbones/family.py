@@ -12,10 +12,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from einops import rearrange
-from jaxtyping import Float
+from jaxtyping import Float, Real
 from torch import Tensor, nn
 
 from codrive.models.catalogue import TextPath
+from codrive.models.motion import MOTION_CHANNELS, Motion
 
 Wide = Float[Tensor, "batch channel time height wide"]  # every view side by side (equation 1)
 Tokens = Float[Tensor, "rig time token width"]  # a rig is one vehicle of one sample; tokens run by view, row, column
@@ -56,6 +57,7 @@ class DenoiserInputs:
     text_mask: Tensor | None
     extras: Mapping[str, Any]  # the family's own stock arguments, such as `image_embeds`
     context: int  # how many of these frames are the context
+    places: Real[Tensor, "#batch time"]  # each latent frame's place in time
 
     def after_context(self) -> Self:
         later = slice(self.context, None)
@@ -65,6 +67,7 @@ class DenoiserInputs:
             timestep=self.timestep[:, later],
             reprojected=None if self.reprojected is None else self.reprojected[:, :, later],
             context=0,
+            places=self.places[:, later],
         )
 
 
@@ -143,6 +146,10 @@ class Family(ABC):
     @abstractmethod
     def output(self, model: Any, video: Tokens, time: TimeEmbedding, inputs: DenoiserInputs) -> Wide:
         """The velocity. In causal mode the arguments hold only the frames after the context."""
+
+    def motion(self, model: Any, video: Tokens) -> Motion:
+        """What the last block's tokens say of it. By default that is their first channels, and needs no weights."""
+        return nn.functional.layer_norm(video.float(), video.shape[-1:])[..., :MOTION_CHANNELS]
 
     # The frozen models around the denoiser. These defaults serve a small codec and any text encoder from transformers.
 

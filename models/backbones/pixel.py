@@ -1,6 +1,7 @@
 """The small generator: a transformer over patches of pixels, and a convolutional head. It is trained from scratch.
 
-It predicts the clean frames, starting from the reprojection if it is given one, and otherwise from the first frame.
+It predicts the clean frames, starting from the reprojection if it has one, and otherwise from the first frame, which
+its tokens move.
 """
 
 from collections.abc import Mapping
@@ -9,18 +10,20 @@ from typing import Any, cast
 import torch
 import torch.nn.functional as F
 from einops import rearrange, repeat
-from jaxtyping import Float
 from torch import Tensor, nn
 
 from codrive.models.attention import AttentionPlan, Projections
-from codrive.models.backbones.family import DenoiserInputs, Family, TimeEmbedding, Tokens, Wide
+from codrive.models.backbones.family import DenoiserInputs, Family, TimeEmbedding, TokenGrid, Tokens, Wide
 from codrive.models.backbones.layers import gated, modulated, rms_normalised
-from codrive.models.head import LAYERS, PATCH, NoisyImages, PixelHead
+from codrive.models.critic import Critic
+from codrive.models.head import LAYERS, PATCH, NoisyImages, PixelHead, Sketch
+from codrive.models.motion import FRAME_CHANNELS, MOTION_CHANNELS, Images, Motion
 from codrive.models.scratch import WAVES, position_waves, zeroed
 from codrive.models.sizes import TIME_STRIDE
 
 POOL = 2  # the tokens see means of this many pixels a side
 TIME_WAVES = 8
+SEEN = [0, 1, 2, 3, 4, 11, 12, 13]  # the reprojection's layers that tokens see: colours, masks and paint
 
 
 class PixelBlock(nn.Module):
@@ -68,16 +71,19 @@ class Pixel(Family):
         model.patch_embedding = nn.Linear(11 * TIME_STRIDE * (PATCH // POOL) ** 2, width)
         model.position_embedding = nn.Linear(4 * WAVES, width, bias=False)
         model.time_embedding = nn.Linear(2 * TIME_WAVES, width)
+        model.place_embedding = nn.Linear(2 * TIME_WAVES, width, bias=False)
         model.text_embedding = nn.Linear(self.config["text_width"], width)
         model.blocks = nn.ModuleList(
             PixelBlock(width, self.heads, self.mlp_ratio, model.has_cameras) for _ in range(self.config["blocks"])
         )
         model.to_head = nn.Linear(width, TIME_STRIDE * 2 * head_channels)
+        model.to_motion = zeroed(nn.Linear(width, MOTION_CHANNELS))
         model.head = PixelHead(head_channels)
+        model.critic = Critic()
 
     def suits_muon(self, model: Any, name: str) -> bool:
         in_block = name.startswith("blocks.") and ".modulation." not in name
-        in_head = name.startswith("head.") and not name.startswith(("head.out.", "head.box.4."))
+        in_head = name.startswith("head.") and not name.startswith(("head.out.", "head.boxes.out."))
         return in_block or in_head
 
     def model_input(self, noisy: Wide, known: Wide, timestep: Tensor) -> tuple[Wide, Tensor]:
@@ -87,14 +93,16 @@ class Pixel(Family):
         return torch.cat([latents, last_known], dim=1), timestep
 
     def embed_video(self, model: Any, inputs: DenoiserInputs) -> Tokens:
-        noisy, layers = self._images(inputs)
-        reprojected, visibility, on_box, _, _, paint, *_ = layers.split(LAYERS, dim=1)
-        seen = torch.cat(
-            [POOL * noisy.surprise(reprojected), 2 * reprojected, visibility, 2 * on_box, 2 * paint], dim=1
-        )
         grid = inputs.grid
+        noisy, last_known = self._images(inputs, _pooled(inputs.latents))
+        if inputs.reprojected is None:
+            layers = F.pad(last_known, (0, 0, 0, 0, 0, len(SEEN) - 3))
+        else:
+            chosen = inputs.reprojected.unflatten(1, (TIME_STRIDE, sum(LAYERS)))[:, :, SEEN].flatten(1, 2)
+            layers = _unfolded(_pooled(chosen), grid)
+        colours, visibility, on_box, paint = layers.split([3, 1, 1, 3], dim=1)
         patches = rearrange(
-            F.avg_pool2d(seen, POOL),
+            torch.cat([POOL * noisy.surprise(colours), 2 * colours, visibility, 2 * on_box, 2 * paint], dim=1),
             "(rig t m f) c (h ph) (w pw) -> rig t m (h w) (f c ph pw)",
             t=inputs.latents.shape[2],
             m=grid.views,
@@ -103,40 +111,64 @@ class Pixel(Family):
             w=grid.columns,
         )
         positions = model.position_embedding(position_waves(grid.rows, grid.columns, patches))
-        return cast(Tensor, (model.patch_embedding(patches) + positions).flatten(2, 3))
+        tokens = (model.patch_embedding(patches) + positions).flatten(2, 3)
+        # The camera branch has no RoPE, and finds the other vehicles' tokens of the same time only by this.
+        angles = inputs.places[..., None] * 2 * 0.6 ** torch.arange(TIME_WAVES, device=tokens.device)
+        places = model.place_embedding(2 * _waves(angles)).expand(len(inputs.latents), -1, -1)
+        return cast(Tensor, tokens + grid.for_rigs(places))
 
     def embed_time(self, model: Any, inputs: DenoiserInputs) -> TimeEmbedding:
         """The noise level, and the prompt as the mean of its tokens."""
         frequencies = torch.arange(1, TIME_WAVES + 1, device=inputs.timestep.device)
         angles = torch.pi * inputs.timestep[..., None].float() / 1000 * frequencies
-        time = model.time_embedding(torch.cat([angles.sin(), angles.cos()], dim=-1))
+        time = model.time_embedding(_waves(angles))
         real = torch.ones_like(inputs.text[..., 0]) if inputs.text_mask is None else inputs.text_mask.to(inputs.text)
         prompt = (real[:, None] @ inputs.text) / real.sum(dim=1)[:, None, None]
         return inputs.grid.for_rigs(F.silu(time + model.text_embedding(F.layer_norm(prompt, prompt.shape[-1:]))))
 
+    def motion(self, model: Any, video: Tokens) -> Motion:
+        with torch.autocast(video.device.type, enabled=False):  # in bf16 the picture would tremble
+            normalised = F.layer_norm(video.float(), video.shape[-1:])
+            return F.linear(normalised, model.to_motion.weight.float(), model.to_motion.bias.float())
+
     def output(self, model: Any, video: Tokens, time: TimeEmbedding, inputs: DenoiserInputs) -> Wide:
         grid = inputs.grid
-        noisy, layers = self._images(inputs)
-        features = model.to_head(F.layer_norm(video, video.shape[-1:]))
-        features = rearrange(
-            features, "rig t (m h w) (f c) -> (rig t m f) c h w", m=grid.views, h=grid.rows, f=TIME_STRIDE
-        )
-        clean = self.config["latent_scale"] * model.head(features, noisy, layers)
+
+        def maps(tokens: Tokens) -> Images:
+            pattern = "rig t (m h w) (f c) -> (rig t m f) c h w"
+            return rearrange(tokens, pattern, m=grid.views, h=grid.rows, f=TIME_STRIDE)
+
+        noisy, last_known = self._images(inputs, inputs.latents.float())
+        if inputs.reprojected is None:
+            with torch.autocast(video.device.type, enabled=False):
+                sketch = Sketch.of_motion(last_known, maps(self.motion(model, video)[..., :FRAME_CHANNELS]))
+        else:
+            sketch = model.head.boxes(_unfolded(inputs.reprojected.float(), grid))
+        features = maps(model.to_head(F.layer_norm(video, video.shape[-1:])))
+        clean = self.config["latent_scale"] * model.head(features, noisy, sketch)
         velocity = (noisy.values - clean) / noisy.noise  # equation 9, solved with equation 8
         sizes = {"n": grid.vehicles, "m": grid.views, "t": video.shape[1], "f": TIME_STRIDE}
         return cast(Tensor, rearrange(velocity, "(b n t m f) c h w -> b (f c) t h (n m w)", **sizes))
 
-    def _images(self, inputs: DenoiserInputs) -> tuple[NoisyImages, Float[Tensor, "image layer height width"]]:
-        """Every video frame by itself: as it is now, and what is known of it."""
+    def _images(self, inputs: DenoiserInputs, latents: Wide) -> tuple[NoisyImages, Images]:
+        """Every video frame by itself: as it is now, and its camera's last known frame."""
         rig = {"n": inputs.grid.vehicles, "m": inputs.grid.views, "f": TIME_STRIDE}
-        latents, last_known = inputs.latents.float().split([self.channels, 3], dim=1)
+        latents, last_known = latents.split([self.channels, 3], dim=1)
         scale = self.config["latent_scale"]
-        unfold = "b (f c) t h (n m w) -> (b n t m f) c h w"
-        if inputs.reprojected is None:
-            first = repeat(last_known / scale, "b c t h (n m w) -> (b n t m f) c h w", **rig)
-            layers = F.pad(first, (0, 0, 0, 0, 0, sum(LAYERS) - 3))
-        else:
-            layers = rearrange(inputs.reprojected.float(), unfold, **rig)
         time = (inputs.timestep.float() / 1000).expand(-1, latents.shape[2])
         time = repeat(time, "b t -> (b n t m f) 1 1 1", **rig)
-        return NoisyImages(rearrange(latents, unfold, **rig), scale * (1 - time), time.clamp(min=1e-3)), layers
+        noisy = NoisyImages(_unfolded(latents, inputs.grid), scale * (1 - time), time.clamp(min=1e-3))
+        return noisy, repeat(last_known / scale, "b c t h (n m w) -> (b n t m f) c h w", **rig)
+
+
+def _unfolded(latents: Wide, grid: TokenGrid) -> Images:
+    return rearrange(latents, "b (f c) t h (n m w) -> (b n t m f) c h w", n=grid.vehicles, m=grid.views, f=TIME_STRIDE)
+
+
+def _pooled(latents: Wide) -> Wide:
+    rows = latents[..., ::POOL, :].float() + latents[..., 1::POOL, :]  # torch's pooling is slower on a CPU
+    return (rows[..., ::POOL] + rows[..., 1::POOL]) / POOL**2
+
+
+def _waves(angles: Tensor) -> Tensor:
+    return torch.cat([angles.sin(), angles.cos()], dim=-1)

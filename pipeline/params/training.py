@@ -109,7 +109,9 @@ class Recipe(Group):
     validation_clips: Natural
     loss: Literal["velocity", "clean"] = "velocity"
     box_weight: NonNegative = 0.0
+    motion_weight: NonNegative = 0.0
     perceptual: Annotated[str | None, NAME_OR_PATH] = None
+    adversarial_weight: NonNegative = 0.0
     random_start: bool = False
     actor_dropout: Annotated[float, Field(ge=0, le=0.25)] = 0.0
 

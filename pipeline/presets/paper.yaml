@@ -52,6 +52,7 @@ train:
     shift: 3
     loss: velocity
     box_weight: 0
+    adversarial_weight: 0
     perceptual:
     random_start: false
     actor_dropout: 0

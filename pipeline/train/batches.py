@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -14,21 +14,22 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from codrive.models.cameras import Cameras
+from codrive.models.controls import Controls
 from codrive.models.encoders import to_pixels
-from codrive.models.flow import Conditions, Latents, Prompt, flow_times
+from codrive.models.flow import Conditions, Latents, Prompt, flow_times, velocity
 from codrive.models.pipeline import CoDrivePipeline
 from codrive.models.reprojection import box_masks
 from codrive.models.rollout import Rollout
-from codrive.models.sizes import TIME_STRIDE
+from codrive.models.sizes import TIME_STRIDE, frames_of, video_frames
 from codrive.models.transformer import CoDriveTransformer
 from codrive.pipeline.core import layout
 from codrive.pipeline.core.seeds import random_stream
 from codrive.pipeline.model_io.latents import EncodedClip, Excerpt
 from codrive.pipeline.model_io.loading import load_pipeline
 from codrive.pipeline.params.training import Recipe
+from codrive.pipeline.train.motion import MotionTargets
 from codrive.pipeline.train.samples import TrainingSample
 
-OWN_PASSES = 2  # through the denoiser, for each step on its own output
 MASK_SIDE = 2  # boxes are drawn at this many samples to a latent's side, or at every pixel
 
 
@@ -39,6 +40,7 @@ class TrainingBatch:
     time: Tensor
     conditions: Conditions
     on_box: Float[Tensor, "batch vehicle view 1 time height width"] | None = None  # the share of each latent
+    motion: MotionTargets | None = None
 
 
 class Batcher:
@@ -51,7 +53,8 @@ class Batcher:
         self.empty_prompt = Prompt(load_file(encoders / layout.EMPTY_PROMPT.name)["text"])
         self._pipeline: CoDrivePipeline | None = None
         self._lock = threading.RLock()  # a tokenizer serves one thread at a time
-        self._prompt = lru_cache(512)(self._encode_text)
+        # A small encoder's prompts take 25 kB each, and encoding one would take a third of a sample's time.
+        self._prompt = lru_cache(4096 if model.config["scratch_aids"] else 512)(self._encode_text)
 
     @property
     def pipeline(self) -> CoDrivePipeline:
@@ -98,9 +101,26 @@ class Batcher:
         )
         on_box = None
         if self.recipe.box_weight and cameras:
-            on_box = torch.stack([_box_shares(sample, latents) for sample in samples]).to(self.device)
+            with_actors = conditions.reprojected is not None
+            on_box = torch.stack([_box_shares(sample, latents, with_actors) for sample in samples]).to(self.device)
         time = flow_times(torch.tensor(quantiles), self.recipe.shift)
-        return TrainingBatch(latents, torch.stack(noises).to(self.device), time.to(self.device), conditions, on_box)
+        noise = torch.stack(noises).to(self.device)
+        # A reprojection has moved the street and the vehicles already.
+        asks_motion = self.recipe.motion_weight and cameras and conditions.reprojected is None
+        motion = self._motion_targets(samples, latents) if asks_motion else None
+        return TrainingBatch(latents, noise, time.to(self.device), conditions, on_box, motion)
+
+    def _motion_targets(self, samples: Sequence[TrainingSample], latents: Latents) -> MotionTargets:
+        scenes = []
+        for sample in samples:
+            first, *later = sample.latent_times
+            scenes.append(_controls(sample, [video_frames(first + 1) - 1, *frames_of(later)]).cameras)
+        cameras = Cameras(
+            torch.cat([scene.world_from_camera for scene in scenes]), torch.cat([scene.intrinsics for scene in scenes])
+        )
+        _, token_height, token_width = self.model.family.patch
+        height, width = latents.shape[-2:]
+        return MotionTargets.of(cameras, height // token_height, width // token_width).to(self.device)
 
     def _encode(self, sample: TrainingSample, autocast: Any) -> EncodedClip:
         assert sample.excerpt is not None
@@ -112,27 +132,47 @@ class Batcher:
 
     @torch.no_grad()
     def _after_own_steps(self, excerpt: Excerpt, prompt: Prompt, sample: TrainingSample) -> EncodedClip:
-        """The recording's last step, as the sequel to what the model itself has made of the steps before."""
+        """The recording's last step, as the sequel to the model's own versions of the steps before.
+
+        Each of those is one pass on the noised recording, so it has the model's flaws and still shows the same street.
+        After a freely invented street, the recording would teach the model to drop what it has drawn.
+        """
         controls = excerpt.controls
         assert controls is not None
+        pipeline = self.pipeline
         pixels = to_pixels(excerpt.frames, self.device)
         generator = torch.Generator().manual_seed(sample.seed + 1)
-        rollout = Rollout(
-            self.pipeline, pixels[:, :, :, :1], controls.during([0]), prompt, generator, TIME_STRIDE, OWN_PASSES, 1
-        )
+        rollout = Rollout(pipeline, pixels[:, :, :, :1], controls.during([0]), prompt, None, TIME_STRIDE)
+
+        def sequel(times: Tensor) -> tuple[Latents, Conditions]:
+            video = torch.cat([rollout.last_frames, pixels[:, :, :, times]], dim=3)
+            return pipeline.encode_video(video)[None], rollout.conditions(controls.during(times))[0]
+
         *own, trained = torch.arange(1, len(controls)).split(TIME_STRIDE)
         for times in own:
-            rollout.advance(controls.during(times))
-        conditions, _ = rollout.conditions(controls.during(trained))
-        video = torch.cat([rollout.last_frames, pixels[:, :, :, trained]], dim=3)
-        return EncodedClip.of(self.pipeline.encode_video(video), conditions)
+            latents, conditions = sequel(times)
+            time = flow_times(torch.rand(1, generator=generator).clamp(1e-4, 1 - 1e-4), self.recipe.shift).to(latents)
+            noisy = torch.lerp(latents, torch.randn(latents.shape, generator=generator).to(latents), time)
+            redrawn = noisy - time * velocity(self.model, noisy, time, conditions).float()
+            redrawn[:, :, :, :, :1] = latents[:, :, :, :, :1]
+            rollout.go_on_from(pipeline.decode_video(redrawn[0]), controls.during(times))
+        latents, conditions = sequel(trained)
+        return EncodedClip.of(latents[0], conditions)
 
 
-def _box_shares(sample: TrainingSample, latents: Latents) -> Float[Tensor, "vehicle view 1 time height width"]:
-    """At the middle of each latent frame's video frames."""
+def _controls(sample: TrainingSample, frames: list[int]) -> Controls:
     assert sample.excerpt and sample.excerpt.controls  # noqa: PT018
+    return sample.excerpt.controls.during(frames)
+
+
+def _box_shares(
+    sample: TrainingSample, latents: Latents, with_actors: bool
+) -> Float[Tensor, "vehicle view 1 time height width"]:
+    """At the middle of each latent frame's video frames."""
+    assert sample.excerpt is not None
     height, width = latents.shape[-2:]
     side = min(MASK_SIDE, sample.excerpt.frames.shape[3] // height)
     times = [max(TIME_STRIDE * time - TIME_STRIDE // 2, 0) for time in sample.latent_times]
-    masks = box_masks(sample.excerpt.controls.during(times), side * height, side * width).float()
+    controls = _controls(sample, times)
+    masks = box_masks(controls if with_actors else replace(controls, actors=None), side * height, side * width).float()
     return torch.unflatten(F.avg_pool2d(masks.flatten(0, 1), side), 0, masks.shape[:2])[:, :, None]

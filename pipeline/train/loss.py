@@ -9,7 +9,8 @@ from jaxtyping import Float
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from codrive.models.flow import flow_error
+from codrive.models.flow import Latents, flow_error
+from codrive.models.motion import Motion
 from codrive.models.transformer import CoDriveTransformer
 from codrive.pipeline.core import layout
 from codrive.pipeline.params.training import Recipe
@@ -30,25 +31,43 @@ class TrainingLoss:
         self.levels = _feature_levels(weights).to(device) if recipe.perceptual and weights.exists() else None
 
     def __call__(self, model: CoDriveTransformer, batch: TrainingBatch) -> Float[Tensor, " batch"]:
-        error = flow_error(model, batch.latents, batch.noise, batch.time, batch.conditions)
+        motions: list[Motion] = []
+        on_motion = motions.append if batch.motion else None
+        error = flow_error(model, batch.latents, batch.noise, batch.time, batch.conditions, on_motion)
         predicted = slice(-error.shape[4], None)
         clean_error = -batch.time.view(-1, 1, 1, 1, 1, 1, 1) * error / self.latent_scale
         costs = error.square() if self.recipe.loss == "velocity" else (clean_error.square() + HUBER**2).sqrt() - HUBER
         if batch.on_box is not None:
             costs = costs * (1 + self.recipe.box_weight * batch.on_box[:, :, :, :, predicted])
         loss = costs.flatten(1).mean(dim=1)
+        if batch.motion:
+            loss = loss + self.recipe.motion_weight * batch.motion.costs(*motions).reshape(len(loss), -1).mean(dim=1)
         if self.levels is None:
             return loss
 
         # A mean error alone would blur whatever is uncertain.
         recorded = batch.latents[:, :, :, :, predicted] / self.latent_scale
-        ours, theirs = (
-            rearrange(latents, "b n m (f c) t h w -> (b n m t f) c h w", c=3)
-            for latents in (recorded + clean_error, recorded)
-        )
+        ours = _two_frames(recorded + clean_error, batch.time)
+        theirs = _two_frames(recorded, batch.time)
         unlike = STRUCTURE_WEIGHT * _unlike_in_structure(ours, theirs)
-        unlike = unlike + FEATURE_WEIGHT * _unlike_in_features(self.levels, ours, theirs)
-        return loss + unlike.view(len(loss), -1).mean(dim=1)
+        # ImageNet's colours have about this spread.
+        ours, theirs = ((2.2 * images).contiguous(memory_format=torch.channels_last) for images in (ours, theirs))
+        for level in self.levels:
+            ours = level(ours)
+            theirs = level(theirs)
+            unlike = unlike + FEATURE_WEIGHT * (ours - theirs).abs().mean(dim=(1, 2, 3)) / theirs.mean(dim=(1, 2, 3))
+        loss = loss + unlike.view(len(loss), -1).mean(dim=1)
+        if weight := self.recipe.adversarial_weight:
+            pairs = (rearrange(features, "(pair two) c h w -> pair (two c) h w", two=2) for features in (ours, theirs))
+            loss = loss + model.critic.contest(*pairs, weight).view(len(loss), -1).mean(dim=1)
+        return loss
+
+
+def _two_frames(latents: Latents, time: Float[Tensor, " batch"]) -> ImageBatch:
+    """Half of each latent frame's video frames, which halves the cost. The noise level's last digit picks the half."""
+    halves = rearrange(latents, "b n m (half two c) t h w -> b half (n m t two) c h w", two=2, c=3)
+    chosen = (1e5 * time).long() % halves.shape[1]
+    return halves[torch.arange(len(time), device=time.device), chosen].flatten(0, 1)
 
 
 def _feature_levels(weights: Path) -> nn.ModuleList:
@@ -58,17 +77,6 @@ def _feature_levels(weights: Path) -> nn.ModuleList:
     net.load_state_dict(load_file(weights), strict=False)
     levels = [nn.Sequential(net.conv1, net.bn1, net.relu), nn.Sequential(net.maxpool, net.layer1[0])]
     return nn.ModuleList(levels).eval().requires_grad_(False).to(memory_format=torch.channels_last)
-
-
-def _unlike_in_features(levels: nn.ModuleList, ours: ImageBatch, theirs: ImageBatch) -> Float[Tensor, " image"]:
-    # ImageNet's colours have about this spread.
-    ours, theirs = ((2.2 * images).contiguous(memory_format=torch.channels_last) for images in (ours, theirs))
-    total = ours.new_zeros(len(ours))
-    for level in levels:
-        ours = level(ours)
-        theirs = level(theirs)
-        total = total + (ours - theirs).abs().mean(dim=(1, 2, 3)) / theirs.mean(dim=(1, 2, 3))
-    return total
 
 
 def _unlike_in_structure(a: ImageBatch, b: ImageBatch) -> Float[Tensor, " image"]:

@@ -21,7 +21,7 @@ from codrive.pipeline.train.schedule import TrainingStep
 @dataclass(frozen=True)
 class TrainingSample:
     cached: EncodedClip | None
-    excerpt: Excerpt | None  # if nothing is cached, or the loss needs the boxes
+    excerpt: Excerpt | None  # if nothing is cached, or the loss needs the boxes or each frame's pose
     latent_times: list[int]  # of the excerpt
     own_steps: int  # of a rollout, before the trained one
     seed: int
@@ -52,7 +52,7 @@ class SampleReader:
 
         cached = None if start or own_steps else self._cached(row, step, view)
         excerpt = None
-        if cached is None or self.recipe.box_weight:
+        if cached is None or self.recipe.box_weight or self.recipe.motion_weight:
             members = self._members(row)
             members.pop("truth.npz", None)
             size = step.shape.height, step.shape.width

@@ -6,6 +6,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
+from codrive.models.critic import Critic
 from codrive.pipeline.params.training import Training
 from codrive.pipeline.train.costs import shard_size
 from codrive.pipeline.train.workers import PATIENCE
@@ -28,7 +29,8 @@ def distribute(model: Any, training: Training, device: torch.device, half: bool)
     mesh = _mesh(device, workers, shard_size(training, workers))
     # Inputs keep their types: flow times and poses would not survive bf16.
     policy = MixedPrecisionPolicy(torch.bfloat16 if half else None, torch.float32, cast_forward_inputs=False)
-    for module in (*model.layers, model):
+    critics = [module for module in model.children() if isinstance(module, Critic)]  # called after the model
+    for module in (*model.layers, *critics, model):
         fully_shard(module, mesh=mesh, mp_policy=policy, reshard_after_forward=True)
 
 
