@@ -167,11 +167,11 @@ train:
     box_weight: 8 # extra weight on what lies in a road user's box
     motion_weight: 0 # of the loss on how the street and the other vehicle have moved; not used with reprojection
     perceptual: timm/resnet18.a1_in1k # with the pixel codec, a ResNet-18 whose features the loss compares; or none
-    adversarial_weight: 0.06 # with `perceptual`, how hard the model tries to pass for a recording before a small critic
     random_start: true # a sample may begin at any frame of its clip
     actor_dropout: 0.1 # share of samples without actors; 3 times as many lack their colours, 4 times the parked ones
   # A task's sources are `pairs`, `stand_in`, names under `sources`, or `real` for all of those names.
   # `excerpt` is how many latent frames, drawn at random, a sample holds beside its first; 0 is all.
+  # A stage with `motion_only: true` learns the loss of `motion_weight` alone, and makes no pictures.
   stage1: # one view, no cameras
     steps: 20
     batch: 4
@@ -218,6 +218,7 @@ train:
     learning_rate: 0.0015
     final_learning_rate: 0
     own_steps: 3 # at most this many steps on its own output come before the trained one
+    adversarial_weight: 0.1 # with `perceptual`, how hard the model tries to pass for a recording before a small critic
     tasks: [{sources: [pairs, stand_in, real], views: any}]
 
 sampler: # saved with the model as its defaults

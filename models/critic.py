@@ -1,4 +1,4 @@
-"""The small generator's adversary in training. It is saved with the model, so that later stages go on with it."""
+"""The small generator's adversary in the causal stage. It is part of the model, and so of checkpoints and shards."""
 
 import torch
 import torch.nn.functional as F

@@ -61,12 +61,22 @@ def velocity(
     on_motion: Callable[[Motion], None] | None = None,
 ) -> Latents:
     vehicles, views = noisy.shape[1:3]
+    predicted = _through_model(model, noisy, time, conditions, cache=cache, on_motion=on_motion)
+    return rearrange(predicted, "b c t h (n m w) -> b n m c t h w", n=vehicles, m=views)
+
+
+def motion(model: Any, noisy: Latents, time: Float[Tensor, " batch *time"], conditions: Conditions) -> Motion:
+    return _through_model(model, noisy, time, conditions, motion_only=True)
+
+
+def _through_model(model: Any, noisy: Latents, time: Tensor, conditions: Conditions, **options: Any) -> Tensor:
+    vehicles, views = noisy.shape[1:3]
     glyphs, glyph_mask = _padded([prompt.glyphs for prompt in conditions.prompts], noisy)
     reprojected = conditions.reprojected if model.config["reprojection"] else None  # stage 1's model takes none
     context = max(conditions.context, model.context)
     clean = min(context, conditions.first.shape[4])
     noisy = torch.cat([conditions.first[:, :, :, :, :clean].to(noisy), noisy[:, :, :, :, clean:]], dim=4)
-    predicted = model(
+    (output,) = model(
         *model.family.model_input(widen(noisy), widen(conditions.first), 1000 * time.to(noisy.dtype)),
         *_padded([prompt.text for prompt in conditions.prompts], noisy),
         encoder_hidden_states_2=glyphs,
@@ -78,17 +88,20 @@ def velocity(
         views=views,
         frame_indices=conditions.frame_indices,
         context=context,
-        cache=cache,
-        on_motion=on_motion,
         return_dict=False,
-    )[0]
-    return cast(Tensor, rearrange(predicted, "b c t h (n m w) -> b n m c t h w", n=vehicles, m=views))
+        **options,
+    )
+    return cast(Tensor, output)
 
 
 def flow_times(quantile: Tensor, shift: float) -> Tensor:
     """The backbone's training distribution: logit-normal, then shifted toward noise."""
     time = torch.special.ndtri(quantile).sigmoid()
     return torch.as_tensor(shift * time / (1 + (shift - 1) * time))
+
+
+def noised(latents: Latents, noise: Latents, time: Float[Tensor, " batch *time"]) -> Latents:
+    return torch.lerp(latents, noise, time.view(len(time), 1, 1, 1, -1, 1, 1))  # equation 8
 
 
 def flow_error(
@@ -100,7 +113,7 @@ def flow_error(
     on_motion: Callable[[Motion], None] | None = None,
 ) -> Latents:
     """Of the velocity, in the frames that the model predicts."""
-    noisy = torch.lerp(latents, noise, time.view(len(time), 1, 1, 1, -1, 1, 1))  # equation 8
+    noisy = noised(latents, noise, time)
     error = velocity(model, noisy, time, conditions, None, on_motion).float() - (noise - latents)  # equation 9
     return error[:, :, :, :, unpredicted_frames(model, conditions) :]
 

@@ -165,6 +165,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         context: int = 0,
         cache: ContextCache | None = None,
         on_motion: Callable[[Motion], None] | None = None,
+        motion_only: bool = False,
     ) -> tuple[Tensor] | Transformer2DModelOutput:
         """The stock arguments, on the wide latent of equation 1. `Cameras` imply `vehicles` and `views`.
 
@@ -175,6 +176,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
                 and so is their timestep unless each frame has its own.
             cache: keeps the context's keys and values, so that later calls compute only the other frames.
             on_motion: is called with what the last block's tokens say of motion, for the training aid.
+            motion_only: return that in place of the velocity.
         """
         extras = self._extras(
             timestep_r=timestep_r,
@@ -200,9 +202,11 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         video, time = self._through_blocks(inputs, cameras, cache)
         if on_motion:
             on_motion(self.family.motion(self, video))
-        sample = self.family.output(self, video, time, inputs.after_context())
-        if context:
-            sample = F.pad(sample, (0, 0, 0, 0, context, 0))
+        if motion_only:
+            sample = self.family.motion(self, video)
+        else:
+            sample = self.family.output(self, video, time, inputs.after_context())
+            sample = F.pad(sample, (0, 0, 0, 0, context, 0)) if context else sample
         return Transformer2DModelOutput(sample=sample) if return_dict else (sample,)
 
     def _through_blocks(

@@ -22,8 +22,7 @@ from codrive.pipeline.params.root import SIMULATED
 from codrive.pipeline.train.muon import Muon
 
 BATCH = 8
-LEARNING_RATE = 1e-2
-MUON_RATE = 2e-2
+LEARNING_RATE = 2e-2
 HEIGHT = 48  # at most; the network's field of view is sized for it
 MOST_BOXES = 8  # of an image, the largest first
 
@@ -85,25 +84,22 @@ def _largest_boxes(clip: Clip, truth: Truth, images: int) -> tuple[Tensor, Tenso
     return boxes.take_along_dim(largest[..., None], dim=1), are_vehicles[largest]
 
 
-def optimise(
-    network: DepthNet, losses: Callable[[], tuple[Tensor, Tensor]], steps: int, title: str, muon: bool = False
-) -> DepthNet:
-    """`losses` gives a new batch's loss, and its relative error of depth."""
-    hidden = {weight for weight in network.parameters() if muon and weight.ndim > 1} - {network.head.weight}
-    optimizers: list[torch.optim.Optimizer] = [
-        torch.optim.AdamW([weight for weight in network.parameters() if weight not in hidden], fused=True)
+def optimise(network: DepthNet, losses: Callable[[], tuple[Tensor, str]], steps: int, title: str) -> DepthNet:
+    """`losses` gives a new batch's loss, and a note for the line of progress."""
+    hidden = {weight for weight in network.parameters() if weight.ndim > 1} - {network.head.weight}
+    optimizers = [
+        torch.optim.AdamW([weight for weight in network.parameters() if weight not in hidden], fused=True),
+        Muon([weight for weight in network.parameters() if weight in hidden], 0.01, momentum=0.9),
     ]
-    if hidden:
-        optimizers.append(Muon([weight for weight in network.parameters() if weight in hidden], 0.01, momentum=0.9))
-    peak_rate = MUON_RATE if muon else LEARNING_RATE
     with Progress(title, steps) as progress:
         for step in range(steps):
-            loss, depth_error = losses()
+            loss, note = losses()
             loss.backward()
+            share = min(10 * (step + 1) / steps, 1.1 * (1 - step / steps))
             for optimizer in optimizers:
-                optimizer.param_groups[0]["lr"] = peak_rate * min(10 * (step + 1) / steps, 1.1 * (1 - step / steps))
+                optimizer.param_groups[0]["lr"] = LEARNING_RATE * share
                 optimizer.step()
                 optimizer.zero_grad()
-            progress.advance(f"depth error {depth_error.item():.0%}")
+            progress.advance(note)
     network.eval().cpu()
     return network

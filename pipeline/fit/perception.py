@@ -31,10 +31,11 @@ def fit_perception(clips: Sequence[Clip], settings: Perception, device: str) -> 
     height, width = examples.images.shape[-2:]
     network: DepthNet = DepthNet(height, width, settings.channels, MAPS).to(device)
 
-    def losses() -> tuple[Tensor, Tensor]:
-        return _losses(network, examples.drawn(BATCH), device)
+    def losses() -> tuple[Tensor, str]:
+        loss, depth_error = _losses(network, examples.drawn(BATCH), device)
+        return loss, f"depth error {depth_error.item():.0%}"
 
-    return optimise(network, losses, settings.steps, "Fitting depth and road users", muon=True)
+    return optimise(network, losses, settings.steps, "Fitting depth and road users")
 
 
 def _at_the_usual_height(clips: Sequence[Clip]) -> Examples:

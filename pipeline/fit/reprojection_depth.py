@@ -106,7 +106,7 @@ def fit_reprojection_depth(start: DepthNet | None, settings: Encoders, device: s
     real_clips = real_training_clips(settings.fit_clips, posed=True)
     real = PosedVideos.of(real_clips, (height, width)) if real_clips else None
 
-    def losses() -> tuple[Tensor, Tensor]:
+    def losses() -> tuple[Tensor, str]:
         batch = simulated.drawn(BATCH)
         images = batch.images.to(device)
         intrinsics = batch.intrinsics.to(device).float()
@@ -118,9 +118,10 @@ def fit_reprojection_depth(start: DepthNet | None, settings: Encoders, device: s
             maps = network.features(_retoned(images), intrinsics)
         depth = metres(maps[:, 0])
         error = (depth[:BATCH] / batch.depth.to(device)).log().abs().mean()
-        return error + (PHOTOMETRIC_WEIGHT * videos.photometric_loss(depth[BATCH:]) if videos else 0), error
+        photometric = PHOTOMETRIC_WEIGHT * videos.photometric_loss(depth[BATCH:]) if videos else 0
+        return error + photometric, f"depth error {error.item():.0%}"
 
-    return optimise(network, losses, settings.depth_steps, "Fitting depth", muon=True)
+    return optimise(network, losses, settings.depth_steps, "Fitting depth")
 
 
 def _retoned(images: Float[Tensor, "image 3 height width"]) -> Tensor:

@@ -75,6 +75,17 @@ class Params(Group):
                     )
         return self
 
+    @model_validator(mode="after")
+    def _motion_can_be_learned(self) -> Self:
+        has_targets = self.train.recipe.motion_weight and not self.model.reprojection
+        for name, stage in self.train.stages.items():
+            if stage.motion_only and stage.steps and not (has_targets and stage.cameras):
+                raise ValueError(
+                    f"train.{name}.motion_only needs cameras, a train.recipe.motion_weight above 0, "
+                    "and model.reprojection off"
+                )
+        return self
+
     @model_validator(mode="before")
     @classmethod
     def _has_no_painter(cls, values: Any) -> Any:

@@ -14,6 +14,7 @@ from codrive.pipeline.params.base import (
     NonNegative,
     Positive,
     Share,
+    neutral,
 )
 from codrive.pipeline.params.data import Length, Size
 
@@ -69,7 +70,8 @@ class TrainingStage(Phase):
     tasks: Annotated[tuple[Task, ...], Field(min_length=1)]
     then: Phase | None = None
     start: LocalPath | None = None  # in place of the stage before
-    excerpt: Natural = 0
+    excerpt: Natural = neutral(0)
+    motion_only: bool = neutral(False)
 
     @property
     def phases(self) -> list[Phase]:
@@ -85,7 +87,9 @@ class TrainingStage(Phase):
 class CausalStage(TrainingStage):
     cameras: Literal[True] = True
     excerpt: Literal[0] = 0
+    motion_only: Literal[False] = False
     own_steps: Natural = 3
+    adversarial_weight: NonNegative = 0.0
 
 
 NO_CAUSAL_STAGE = CausalStage(
@@ -107,13 +111,12 @@ class Recipe(Group):
     ema: Annotated[float, Field(ge=0, lt=1)]
     validate_every: Natural
     validation_clips: Natural
-    loss: Literal["velocity", "clean"] = "velocity"
-    box_weight: NonNegative = 0.0
-    motion_weight: NonNegative = 0.0
-    perceptual: Annotated[str | None, NAME_OR_PATH] = None
-    adversarial_weight: NonNegative = 0.0
-    random_start: bool = False
-    actor_dropout: Annotated[float, Field(ge=0, le=0.25)] = 0.0
+    loss: Literal["velocity", "clean"] = neutral("velocity")
+    box_weight: NonNegative = neutral(0.0)
+    motion_weight: NonNegative = neutral(0.0)
+    perceptual: Annotated[str | None, NAME_OR_PATH] = neutral(None)
+    random_start: bool = neutral(False)
+    actor_dropout: Annotated[float, Field(ge=0, le=0.25)] = neutral(0.0)
 
 
 class Training(Group):

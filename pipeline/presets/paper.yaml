@@ -52,11 +52,10 @@ train:
     shift: 3
     loss: velocity
     box_weight: 0
-    adversarial_weight: 0
     perceptual:
     random_start: false
     actor_dropout: 0
-  stage6: {steps: 0, learning_rate: 1.0e-5}
+  stage6: {steps: 0, learning_rate: 1.0e-5, adversarial_weight: 0}
   stage1:
     excerpt: 0
     steps: 15000

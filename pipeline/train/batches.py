@@ -26,7 +26,7 @@ from codrive.pipeline.core import layout
 from codrive.pipeline.core.seeds import random_stream
 from codrive.pipeline.model_io.latents import EncodedClip, Excerpt
 from codrive.pipeline.model_io.loading import load_pipeline
-from codrive.pipeline.params.training import Recipe
+from codrive.pipeline.params.training import Recipe, TrainingStage
 from codrive.pipeline.train.motion import MotionTargets
 from codrive.pipeline.train.samples import TrainingSample
 
@@ -44,10 +44,10 @@ class TrainingBatch:
 
 
 class Batcher:
-    def __init__(self, model: CoDriveTransformer, encoders: Path, cameras: bool, recipe: Recipe) -> None:
+    def __init__(self, model: CoDriveTransformer, encoders: Path, stage: TrainingStage, recipe: Recipe) -> None:
         self.model = model
         self.encoders = encoders
-        self.cameras = cameras
+        self.stage = stage
         self.recipe = recipe
         self.device = model.device
         self.empty_prompt = Prompt(load_file(encoders / layout.EMPTY_PROMPT.name)["text"])
@@ -87,7 +87,7 @@ class Batcher:
 
         latents = stacked("latents")
         cameras = None
-        if self.cameras:
+        if self.stage.cameras:
             poses = torch.stack([clip.world_from_camera for clip in clips])
             cameras = Cameras(poses, torch.stack([clip.intrinsics for clip in clips]))
         places = torch.tensor([sample.latent_times for sample in samples])
@@ -100,7 +100,7 @@ class Batcher:
             frame_indices=places - places[:, :1],
         )
         on_box = None
-        if self.recipe.box_weight and cameras:
+        if self.recipe.box_weight and cameras and not self.stage.motion_only:
             with_actors = conditions.reprojected is not None
             on_box = torch.stack([_box_shares(sample, latents, with_actors) for sample in samples]).to(self.device)
         time = flow_times(torch.tensor(quantiles), self.recipe.shift)

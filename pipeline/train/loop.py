@@ -76,9 +76,10 @@ class Trainer:
         self.meter = Meter(self.model, device, half, self.workers.size)
         self.clips = pq.read_table(job.selection)
         self.reader = SampleReader(self.clips, job.data, job.stage, job.recipe, self.seed)
-        self.batcher = Batcher(self.model, job.encoders, job.stage.cameras, job.recipe)
+        self.batcher = Batcher(self.model, job.encoders, job.stage, job.recipe)
         latent_scale = self.model.family.config.get("latent_scale", job.start.latent_scale)
-        self.loss_of = TrainingLoss(job.recipe, latent_scale, job.encoders, device)
+        loss = TrainingLoss(job.recipe, job.stage, latent_scale, job.encoders, device)
+        self.loss_of = loss.of_motion_alone if job.stage.motion_only else loss
         # Threads speed a small model's operations up very little, so on a CPU each takes samples of its own.
         is_small = self.model.config["scratch_aids"] and not job.training.compile and not job.training.recompute
         self.lanes = torch.get_num_threads() if device.type == "cpu" and is_small and self.workers.size == 1 else 1

@@ -9,11 +9,11 @@ from jaxtyping import Float
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from codrive.models.flow import Latents, flow_error
+from codrive.models.flow import Latents, flow_error, motion, noised
 from codrive.models.motion import Motion
 from codrive.models.transformer import CoDriveTransformer
 from codrive.pipeline.core import layout
-from codrive.pipeline.params.training import Recipe
+from codrive.pipeline.params.training import CausalStage, Recipe, TrainingStage
 from codrive.pipeline.train.batches import TrainingBatch
 
 HUBER = 0.1  # errors of the clean latents count by their square below this share of the latents' scale
@@ -24,11 +24,23 @@ type ImageBatch = Float[Tensor, "image 3 height width"]
 
 
 class TrainingLoss:
-    def __init__(self, recipe: Recipe, latent_scale: float, encoders: Path, device: torch.device) -> None:
+    def __init__(
+        self, recipe: Recipe, stage: TrainingStage, latent_scale: float, encoders: Path, device: torch.device
+    ) -> None:
         self.recipe = recipe
+        self.adversarial_weight = stage.adversarial_weight if isinstance(stage, CausalStage) else 0.0
         self.latent_scale = latent_scale
         weights = encoders / layout.PERCEPTUAL.name  # only a model that works in pixels has them
         self.levels = _feature_levels(weights).to(device) if recipe.perceptual and weights.exists() else None
+
+    def of_motion_alone(self, model: CoDriveTransformer, batch: TrainingBatch) -> Float[Tensor, " batch"]:
+        """About a third of the small generator's cost, since its head does not run."""
+        noisy = noised(batch.latents, batch.noise, batch.time)
+        return self._of_motion(motion(model, noisy, batch.time, batch.conditions), batch)
+
+    def _of_motion(self, stated: Motion, batch: TrainingBatch) -> Float[Tensor, " batch"]:
+        assert batch.motion is not None
+        return self.recipe.motion_weight * batch.motion.costs(stated).reshape(len(batch.latents), -1).mean(dim=1)
 
     def __call__(self, model: CoDriveTransformer, batch: TrainingBatch) -> Float[Tensor, " batch"]:
         motions: list[Motion] = []
@@ -41,7 +53,7 @@ class TrainingLoss:
             costs = costs * (1 + self.recipe.box_weight * batch.on_box[:, :, :, :, predicted])
         loss = costs.flatten(1).mean(dim=1)
         if batch.motion:
-            loss = loss + self.recipe.motion_weight * batch.motion.costs(*motions).reshape(len(loss), -1).mean(dim=1)
+            loss = loss + self._of_motion(motions[0], batch)
         if self.levels is None:
             return loss
 
@@ -57,7 +69,7 @@ class TrainingLoss:
             theirs = level(theirs)
             unlike = unlike + FEATURE_WEIGHT * (ours - theirs).abs().mean(dim=(1, 2, 3)) / theirs.mean(dim=(1, 2, 3))
         loss = loss + unlike.view(len(loss), -1).mean(dim=1)
-        if weight := self.recipe.adversarial_weight:
+        if weight := self.adversarial_weight:
             pairs = (rearrange(features, "(pair two) c h w -> pair (two c) h w", two=2) for features in (ours, theirs))
             loss = loss + model.critic.contest(*pairs, weight).view(len(loss), -1).mean(dim=1)
         return loss

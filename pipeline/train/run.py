@@ -65,7 +65,7 @@ def _settings(job: TrainingJob, code: str) -> dict[str, Any]:
         "the model that it starts from": digest(model_hashes(origin)),
         STEPS: steps,
         **stage,
-        **{f"recipe.{key}": value for key, value in job.recipe},
+        **{f"recipe.{key}": value for key, value in job.recipe.model_dump().items()},
     }
 
 

@@ -11,8 +11,8 @@ from codrive.models import Cameras
 from codrive.models.critic import FEATURES, Critic
 from codrive.models.flow import Conditions, Prompt
 from codrive.models.motion import FRAME_CHANNELS, MOTION_CHANNELS, OF_FRAME, UNIT, cell_centres, enlarged, moved
-from codrive.pipeline.params.files import preset
-from codrive.pipeline.params.training import Recipe
+from codrive.pipeline.params.files import preset, validated
+from codrive.pipeline.params.training import NO_CAUSAL_STAGE, Recipe
 from codrive.pipeline.train.batches import TrainingBatch
 from codrive.pipeline.train.loss import TrainingLoss
 from codrive.pipeline.train.motion import MotionTargets
@@ -90,15 +90,24 @@ def test_a_pretrained_family_learns_the_motion_targets(family, tmp_path):
 
     def loss(weight):
         recipe = Recipe(**preset("paper")["train"]["recipe"] | {"motion_weight": weight})
-        return TrainingLoss(recipe, 1, tmp_path, torch.device("cpu"))(model, batch).sum()
+        return TrainingLoss(recipe, NO_CAUSAL_STAGE, 1, tmp_path, torch.device("cpu"))
 
-    before = (loss(1) - loss(0)).item()
+    before = loss(1).of_motion_alone(model, batch).item()
+    assert (loss(1)(model, batch) - loss(0)(model, batch)).item() == pytest.approx(before, rel=1e-3)
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(20):
         optimizer.zero_grad()
-        loss(1).backward()
+        loss(1)(model, batch).backward()
         optimizer.step()
-    assert (loss(1) - loss(0)).item() < 0.7 * before
+    assert loss(1).of_motion_alone(model, batch).item() < 0.7 * before
+
+
+def test_aids_that_are_off_are_not_among_a_runs_settings():
+    """Else a run that was saved before they existed could not be continued."""
+    train = validated(preset("paper"), "paper").train
+    assert not train.stage5.model_dump().keys() & {"excerpt", "motion_only"}
+    aids = {"loss", "box_weight", "motion_weight", "perceptual", "random_start", "actor_dropout"}
+    assert not train.recipe.model_dump().keys() & aids
 
 
 def test_the_critic_learns_the_difference_and_pushes_the_generator_to_close_it():

@@ -64,6 +64,21 @@ def test_samples_side_by_side_give_the_gradients_of_one_batch(workspace):
     torch.set_num_threads(threads)
 
 
+def test_a_motion_only_stage_trains_the_camera_branch_and_not_the_head(workspace):
+    workspace.set("train.stage2.motion_only=true")
+    with pytest.raises(UserError, match=r"stage2.motion_only needs .*motion_weight"):
+        trainer_of(workspace, "stage2")
+    workspace.set("train.recipe.motion_weight=1", "model.reprojection=false")
+    workspace.stage("select")
+    trainer = trainer_of(workspace, "stage2")
+    for step, reading in trainer.read_ahead(islice(trainer.steps(), 2)):  # the motion's weights start at zero
+        trainer.updater.update(step.number, step.learning_rate)
+        trainer.loss(step, reading)
+    gradients = {name: weight.grad for name, weight in trainer.updater.weights.items()}
+    assert gradients["blocks.0.to_camera_out.weight"].any()
+    assert all(gradient is None for name, gradient in gradients.items() if name.startswith("head."))
+
+
 def test_the_causal_stage_goes_on_from_the_models_own_frames(workspace):
     workspace.set("train.stage6.steps=8")
     samples, batches = first_batches(trainer_of(workspace, "stage6"), 8)
@@ -104,12 +119,12 @@ def test_a_denoiser_starts_only_beside_its_own_encoders(workspace, tmp_path, sta
 
 @pytest.mark.slow
 def test_init_from_a_model_goes_on_from_it_with_all_its_parts(finished, tmp_path):
-    write_kitti(drive := tmp_path / "video/drive", 60)
+    write_kitti(drive := tmp_path / "video/drive", 20, landmarks=[(8.0, -1.0, 40.0)])
     model = finished.root / "outputs/model"
     options = ["--from", model, "--preset", "smoke", "--set", f"sources.mine.root={drive.parent}"]
     finished.run("codrive", "init", tmp_path / "tuned", *options, "--set", "caption.backend=none")
-    Workspace(tmp_path / "tuned").set("sources.mine.held_out_end=0.3")
     tuned = Workspace(tmp_path / "tuned")
+    tuned.set("sources.mine={held_out_end: 0.5, held_out_gap: 0}")
     tuned.repro()
     result = tuned.root / "outputs/model"
     for part in ("vae", "text_encoder"):
