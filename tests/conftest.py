@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 from codrive.pipeline.params.files import preset, validated
@@ -28,6 +29,13 @@ def tried():
 def pytest_terminal_summary(terminalreporter):
     if TRIED:
         terminalreporter.write_line(f"Tried {TRIED['faults']} faults and {TRIED['inputs']} bad or extreme inputs.")
+
+
+@pytest.fixture(autouse=True)
+def with_denormals():
+    """Training in this process turns them off, and Hypothesis then refuses to draw floats."""
+    yield
+    torch.set_flush_denormal(False)
 
 
 @pytest.fixture(scope="session")
