@@ -99,14 +99,14 @@ class Batcher:
             images=stacked("images"),
             frame_indices=places - places[:, :1],
         )
+        has_reprojection = self.model.config["reprojection"]
         on_box = None
         if self.recipe.box_weight and cameras and not self.stage.motion_only:
-            with_actors = conditions.reprojected is not None
-            on_box = torch.stack([_box_shares(sample, latents, with_actors) for sample in samples]).to(self.device)
+            on_box = torch.stack([_box_shares(sample, latents, has_reprojection) for sample in samples]).to(self.device)
         time = flow_times(torch.tensor(quantiles), self.recipe.shift)
         noise = torch.stack(noises).to(self.device)
         # A reprojection has moved the street and the vehicles already.
-        asks_motion = self.recipe.motion_weight and cameras and conditions.reprojected is None
+        asks_motion = self.recipe.motion_weight and cameras and not has_reprojection
         motion = self._motion_targets(samples, latents) if asks_motion else None
         return TrainingBatch(latents, noise, time.to(self.device), conditions, on_box, motion)
 

@@ -1,6 +1,8 @@
 """The whole pipeline, through the real `dvc repro`."""
 
+import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,7 @@ from safetensors.torch import load_file
 from codrive.models import Cameras, CoDrivePipeline
 from codrive.pipeline.clips.shards import read_clips
 from codrive.pipeline.core.files import tree_hashes
+from codrive.pipeline.params.files import read_yaml
 from tests.pipeline.ingest.recordings import numbered_frames, write_kitti, write_video
 
 TRAINING = {f"train@stage{number}" for number in range(1, 7)}
@@ -129,3 +132,15 @@ def test_four_vehicles_are_trained_on_in_mixed_groups_generated_and_scored(works
     scores = pq.read_table(workspace.root / "outputs/scores/cases.parquet").to_pylist()
     assert {(len(case["ade"]), len(case["cd"])) for case in scores if case["method"] == "codrive"} == {(4, 1)}
     assert sum(workspace.json("outputs/scores/summary.json")["gates"]["synthetic"].values()) == 2 * 12 * 3 * 9
+
+
+@pytest.mark.slow
+def test_a_rig_of_six_cameras_runs_from_the_parameters_to_the_report(workspace):
+    cameras = read_yaml(Path(__file__).parents[3] / "examples/six_cameras.yaml")["rig"]["cameras"]
+    workspace.set(f"simulate.rig.cameras={json.dumps(cameras)}")
+    assert workspace.repro() >= TRAINING | AFTER_TRAINING
+    for clip in read_clips(workspace.root / "outputs/generated/codrive"):
+        assert set(clip.meta.views) == cameras.keys()
+        assert len({lens[0, 0].round(3) for lens in clip.calibration.intrinsics[0]}) == 2
+    assert sum(workspace.json("outputs/scores/summary.json")["gates"]["synthetic"].values()) == 2 * 2 * 6 * 9
+    assert "back_left" in (workspace.root / "reports/index.html").read_text().replace("back left", "back_left")

@@ -130,7 +130,7 @@ def test_init_from_a_model_goes_on_from_it_with_all_its_parts(finished, tmp_path
     for part in ("vae", "text_encoder"):
         assert tree_hashes(result / part) == tree_hashes(model / part)
     assert tree_hashes(result / "depth") != tree_hashes(model / "depth")
-    assert "mine" in tuned.sources_seen(6)
+    assert "mine" in tuned.sources_seen(5)
     assert {"codrive", "before", "frozen"} <= tuned.json("reports/metrics.json")["held_out"].keys()
     assert json.loads((result / "transformer/config.json").read_text())["causal"]
     before, after = (load_file(next((folder / "transformer").glob("*.safetensors"))) for folder in (model, result))

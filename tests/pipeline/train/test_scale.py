@@ -168,11 +168,12 @@ def test_torchrun_in_bf16_with_previews_and_dvc_adopts_the_result(inside):
 
 
 @pytest.mark.slow
-def test_two_ray_workers_take_the_steps_of_one_process(workspace):
-    before = history(job := job_for(workspace, "stage4", ".codrive/state/train-stage4"))
+@pytest.mark.parametrize("stage", ["stage4", "stage6"])
+def test_two_ray_workers_take_the_steps_of_one_process(workspace, stage):
+    before = history(job := job_for(workspace, stage, state := f".codrive/state/train-{stage}"))
     workspace.set("runtime.model_workers=2")
-    workspace.run("rm", "-r", ".codrive/state/train-stage4", "outputs/stages/stage4", "outputs/logs/stage4")
-    workspace.run("codrive", "stage", "train", "stage4")
+    workspace.run("rm", "-r", state, f"outputs/stages/{stage}", f"outputs/logs/{stage}")
+    workspace.run("codrive", "stage", "train", stage)
     assert_close(history(job), before, rtol=1e-4, atol=0)
 
 
