@@ -59,9 +59,9 @@ class LabelledImages:
         boxes = torch.full((count, MOST_BOXES, 4), torch.nan)
         are_vehicles = torch.ones(count, MOST_BOXES, dtype=torch.bool)
         for index, label in enumerate(self.labels):
-            largest = label[np.argsort(-label.area)[:MOST_BOXES]]
-            boxes[index, : len(largest)] = torch.tensor(largest.xyxy)
-            are_vehicles[index, : len(largest)] = torch.tensor(largest.class_id == 1)
+            largest = np.argsort(-label.area)[:MOST_BOXES]
+            boxes[index, : len(largest)] = torch.tensor(label.xyxy[largest])
+            are_vehicles[index, : len(largest)] = torch.tensor(np.asarray(label.class_id)[largest] == 1)
         no_depth = torch.zeros(count, 1, 1)
         return Examples(self.images, no_depth, SOME_LENS.expand(count, 3, 3), boxes, are_vehicles)
 
