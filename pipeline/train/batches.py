@@ -16,7 +16,7 @@ from torch import Tensor
 from codrive.models.cameras import Cameras
 from codrive.models.controls import Controls
 from codrive.models.encoders import to_pixels
-from codrive.models.flow import Conditions, Latents, Prompt, flow_times, velocity
+from codrive.models.flow import Conditions, Latents, Prompt, flow_times, noised, velocity
 from codrive.models.pipeline import CoDrivePipeline
 from codrive.models.reprojection import box_masks
 from codrive.models.rollout import Rollout
@@ -152,7 +152,7 @@ class Batcher:
         for times in own:
             latents, conditions = sequel(times)
             time = flow_times(torch.rand(1, generator=generator).clamp(1e-4, 1 - 1e-4), self.recipe.shift).to(latents)
-            noisy = torch.lerp(latents, torch.randn(latents.shape, generator=generator).to(latents), time)
+            noisy = noised(latents, torch.randn(latents.shape, generator=generator).to(latents), time)
             redrawn = noisy - time * velocity(self.model, noisy, time, conditions).float()
             redrawn[:, :, :, :, :1] = latents[:, :, :, :, :1]
             rollout.go_on_from(pipeline.decode_video(redrawn[0]), controls.during(times))
