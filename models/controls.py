@@ -15,6 +15,7 @@ VEHICLE_BOX = (*CAR_SIZE[:2], 1.5)  # drawn for a vehicle with cameras; saved mo
 CAMERAS_ABOVE_FLOOR = 1.6  # metres, where the mounts are not known
 
 type Indices = slice | Tensor | list[int]
+type Colours = Float[Tensor, "vehicle rgb"]  # from 0 to 1; NaN if unknown
 type Mounts = Float64[Tensor, "vehicle view 4 4"]  # forward, left and up from the vehicle's centre on the road
 
 

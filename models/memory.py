@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
 
@@ -15,6 +16,7 @@ NEAREST = 0.5  # metres
 MASK_MARGIN = 0.35  # metres around a box in which pixels may show its road user
 DEPTH_SLACK = 1.5  # a box counts as in front up to this many times the estimated depth
 GENERATED_DOUBT = 1.5  # given frames count for more, so that errors are not copied from step to step
+LEAST_PAINT = 1e-3  # weight of the pixels from which a road user's colour counts as seen
 KEYFRAMES = 24  # remembered for each camera, beside its latest frame
 KEYFRAME_METRES = 4.0
 KEYFRAME_COSINE = 0.94  # a turn of 20 degrees
@@ -75,6 +77,13 @@ class Memory:
             paint_sums,
         )
 
+    def with_colours(self, colours: Float[Tensor, "vehicle rgb"]) -> Self:
+        """For the camera vehicles that no frame has shown. The colours are from 0 to 1, or NaN if unknown."""
+        sums = self.paint_sums[: len(colours)]
+        told = F.pad(2 * colours.to(sums) - 1, (0, 1), value=1.0)
+        sums = torch.where((sums[:, 3:] > LEAST_PAINT) | told[:, :1].isnan(), sums, told)
+        return replace(self, paint_sums=torch.cat([sums, self.paint_sums[len(colours) :]]))
+
     def with_latest(self, latest: Memory) -> Self:
         """Each camera's last frame stays as a keyframe only if it is far enough from the one before."""
         kept: list[int] = []
@@ -91,7 +100,7 @@ class Memory:
             camera=torch.cat([self.camera[kept], latest.camera]),
             doubt=torch.cat([self.doubt[kept], latest.doubt + GENERATED_DOUBT]),
             # A road user keeps the colour in which it was first seen.
-            paint_sums=torch.where(self.paint_sums[:, 3:] > 1e-3, self.paint_sums, latest.paint_sums),
+            paint_sums=torch.where(self.paint_sums[:, 3:] > LEAST_PAINT, self.paint_sums, latest.paint_sums),
         )
 
     def best_sources(self, targets: Viewpoints, count: int | None) -> Int[Tensor, "image source"]:

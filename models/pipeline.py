@@ -15,11 +15,12 @@ from transformers import BaseImageProcessor, PreTrainedModel, PreTrainedTokenize
 from codrive.models.attention import ContextCache
 from codrive.models.backbones import family_name, family_named
 from codrive.models.cameras import Cameras
-from codrive.models.controls import Boxes, Controls, Mounts
+from codrive.models.controls import Boxes, Colours, Controls, Mounts
 from codrive.models.depth import DepthNet
 from codrive.models.encoders import EncodersMixin, Frames, to_frames, to_pixels
 from codrive.models.flow import Conditions, Latents, unpredicted_frames, velocity
 from codrive.models.painter import Painter
+from codrive.models.paints import prompted_paints
 from codrive.models.reprojection import MASKS, Reprojection
 from codrive.models.rollout import Rollout
 from codrive.models.transformer import CoDriveTransformer
@@ -101,6 +102,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         *,
         actors: Boxes | None = None,
         vehicle_from_camera: Mounts | None = None,
+        vehicle_colours: Colours | None = None,
     ) -> Frames:
         """Generate one frame per pose in `cameras`, for every vehicle and view.
 
@@ -113,6 +115,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         first = to_pixels(images[:, :, None], self.device)
         text = self.encode_text(prompt)
         rollout = Rollout(self, first, controls.during([0]), text, generator, at_once, steps, guidance)
+        rollout.paint_unseen(_vehicle_colours(len(images), prompt, vehicle_colours))
         steps_of_rollout = [slice(start, start + at_once) for start in range(1, len(controls), at_once)]
         if not steps_of_rollout:
             return images[:, :, None].copy()
@@ -127,6 +130,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         actors: Boxes | None = None,
         seed: int = 0,
         vehicle_from_camera: Mounts | None = None,
+        vehicle_colours: Colours | None = None,
     ) -> Rollout:
         """Begin a drive whose poses are not known in advance. `cameras` and `actors` are those of the first frame."""
         images = np.asarray(first_frames)
@@ -136,7 +140,9 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
             raise ValueError(f"a rollout starts from one pose of each camera, not {len(controls)}")
         first = to_pixels(images[:, :, None], self.device)
         generator = torch.Generator().manual_seed(seed)
-        return Rollout(self, first, controls, self.encode_text(prompt), generator, self.time_stride)
+        rollout = Rollout(self, first, controls, self.encode_text(prompt), generator, self.time_stride)
+        rollout.paint_unseen(_vehicle_colours(len(images), prompt, vehicle_colours))
+        return rollout
 
     @torch.no_grad()
     def sample(
@@ -212,3 +218,14 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         controls.check(rig=first_frames.shape[:2])
         if controls.actors and not self.draws_actors:
             raise ValueError("this model cannot draw actors: it was trained without model.actors")
+
+
+def _vehicle_colours(vehicles: int, prompt: str, given: Colours | None) -> Colours:
+    """Those that are given, and for the others the prompt's."""
+    paints = prompted_paints(prompt, vehicles)
+    prompted = torch.tensor(paints) / 255 if paints else torch.full((vehicles, 3), torch.nan)
+    if given is None:
+        return prompted
+    if given.shape != prompted.shape:
+        raise ValueError(f"vehicle_colours must be {tuple(prompted.shape)}, not {tuple(given.shape)}")
+    return torch.where(given.isnan(), prompted, given.to(prompted))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 import torch
 
 from codrive.models.cameras import Cameras
-from codrive.models.controls import Boxes, Controls
+from codrive.models.controls import Boxes, Colours, Controls
 from codrive.models.encoders import Frames, Pixels, to_pixels
 from codrive.models.flow import Conditions, Prompt
 from codrive.models.reprojection import Reprojection
@@ -39,6 +39,10 @@ class Rollout:
         self.last_frames = first_frames
         self.last_controls = controls
         self.memory = pipeline.remember(first_frames, controls)
+
+    def paint_unseen(self, colours: Colours) -> None:
+        if self.memory:
+            self.memory = self.memory.with_colours(colours)
 
     def step(self, cameras: Cameras, actors: Boxes | None = None) -> Frames:
         """The frames for the next poses, up to `frames_per_step` of them. The actors are those of the start."""

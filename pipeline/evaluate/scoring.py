@@ -38,7 +38,11 @@ def score_control(
     for vehicle in range(len(frames)):
         camera = vehicle, calibration.front
         video = frames[camera][: scores.credited(camera, length)]
-        steps = _steps(video, calibration.intrinsics[camera], percepts.get(camera), settings) if len(video) > 1 else []
+        steps = (
+            camera_steps(video, calibration.intrinsics[camera], percepts.get(camera), settings)
+            if len(video) > 1
+            else []
+        )
         if scores.credits and (fault := _undriven(steps)):
             steps = steps[: fault.frames - 1]
             for view in range(frames.shape[1]):
@@ -64,7 +68,9 @@ def _undriven(steps: list[CameraStep]) -> Credit | None:
     return None
 
 
-def _steps(video: np.ndarray, intrinsics: np.ndarray, percept: Percept | None, settings: Evaluate) -> list[CameraStep]:
+def camera_steps(
+    video: np.ndarray, intrinsics: np.ndarray, percept: Percept | None, settings: Evaluate
+) -> list[CameraStep]:
     if (video == video[0]).all():
         return [np.eye(4)] * (len(video) - 1)
     if settings.camera_height:
@@ -138,7 +144,8 @@ class Scorer:
             self.score_geometry(scores, clip, frames, exact=job.method == EXACT)
         scores.write(folder)
         if job.method != EXACT:
-            self._save_features(frames, textures, clip.meta.front, folder)
+            for metric, features in self.features(frames, textures, clip.meta.front).items():
+                np.save(folder / f"{metric}.npy", features)
 
     def perceive(self, clip: Clip, frames: RigVideos, exact: bool = False) -> dict[CameraIndex, Percept]:
         """Only the views that some score needs."""
@@ -172,7 +179,9 @@ class Scorer:
         # With a camera's height, single vehicles are scored without loading any model.
         return bool(clip.actors) and not self.perceiver.settings.camera_height
 
-    def _save_features(self, frames: RigVideos, textures: list[list[VideoTexture]], front: int, folder: Path) -> None:
+    def features(self, frames: RigVideos, textures: list[list[VideoTexture]], front: int) -> dict[str, np.ndarray]:
+        """For each Fréchet score: [video, row, feature]."""
+        found = {}
         for metric, extract in self._extractors.items():
             videos = torch.tensor(frames[:, :, 1:], device=self.perceiver.device).flatten(0, 1).movedim(-1, 2)
             features = extract(videos).float().cpu().numpy()
@@ -181,7 +190,8 @@ class Scorer:
                     [motion_features(own, view > front) for rig in textures for view, own in enumerate(rig)]
                 )
                 features = np.hstack([features, PROTOCOL.motion_weight * motion])
-            np.save(folder / f"{metric}.npy", features.reshape(len(videos), -1, features.shape[1]))
+            found[metric] = features.reshape(len(videos), -1, features.shape[1])
+        return found
 
     @cached_property
     def _extractors(self) -> dict[str, Extractor]:

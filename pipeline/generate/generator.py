@@ -10,6 +10,7 @@ import torch
 from codrive.models.cameras import Cameras, invert_rigid
 from codrive.models.encoders import Frames, to_frames, to_pixels
 from codrive.models.flow import flow_loss, flow_times
+from codrive.models.pipeline import CoDrivePipeline
 from codrive.models.sizes import latent_frames, video_frames
 from codrive.models.transformer import CoDriveTransformer
 from codrive.pipeline.clips.format import Clip
@@ -27,6 +28,19 @@ class GenerationJob:
     row: Row
     other: Row | None  # the case that lends its trajectories, as the wrong ones
     stratum: float  # where in each band of noise levels this case's loss is measured, from 0 to 1
+
+
+def filmed_anew(pipeline: CoDrivePipeline, clip: Clip, generator: torch.Generator) -> Frames:
+    """From the clip's first frames, description, cameras and actors."""
+    controls = clip_controls(clip)
+    return pipeline(
+        clip.frames()[:, :, 0],
+        controls.cameras,
+        clip.meta.description or "",
+        generator=generator,
+        actors=controls.actors if pipeline.config["actors"] and pipeline.draws_actors else None,
+        vehicle_from_camera=controls.vehicle_from_camera,
+    )
 
 
 class Generator:
@@ -69,16 +83,8 @@ class Generator:
 
     def _posed(self, clip: Clip, frames: Frames, generator: torch.Generator) -> dict[str, Frames]:
         pipeline = self.pipeline
-        controls = clip_controls(clip)
-        video = pipeline(
-            frames[:, :, 0],
-            controls.cameras,
-            clip.meta.description or "",
-            generator=generator,
-            actors=controls.actors if pipeline.config["actors"] and pipeline.draws_actors else None,
-            vehicle_from_camera=controls.vehicle_from_camera,
-        )
-        reprojection = pipeline.reproject(to_pixels(frames[:, :, :1], pipeline.device), controls)
+        video = filmed_anew(pipeline, clip, generator)
+        reprojection = pipeline.reproject(to_pixels(frames[:, :, :1], pipeline.device), clip_controls(clip))
         return {"codrive": video} | ({"reprojection": to_frames(reprojection.video)} if reprojection else {})
 
     def _unposed(self, clip: Clip, frames: Frames, generator: torch.Generator) -> dict[str, Frames]:

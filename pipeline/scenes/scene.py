@@ -57,7 +57,7 @@ class Scene:
         return f"{self.actors.kinds[actor]} {actor + 1}"
 
     def controls(self, pipeline: CoDrivePipeline) -> dict[str, Any]:
-        """The keyword arguments that give a pipeline the scene's actors and mounts."""
+        """The keyword arguments that give a pipeline the scene's actors, mounts and colours."""
         import torch
 
         from codrive.pipeline.model_io.latents import actor_boxes
@@ -67,6 +67,7 @@ class Scene:
         return {
             "actors": actor_boxes(self.actors) if self.actors and pipeline.draws_actors else None,
             "vehicle_from_camera": torch.from_numpy(self.vehicles.vehicle_from_camera),
+            "vehicle_colours": torch.from_numpy(self.vehicles.colours),
         }
 
 

@@ -7,11 +7,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
+from codrive.models.paints import PAINTS
 from codrive.pipeline.clips.actors import ActorKind
 from codrive.pipeline.params.base import Group, Natural, NonNegative, Positive, Share
 from codrive.pipeline.params.simulation import MOST_CAMERAS, Camera, CameraName, FieldOfView, Rig, Style
 from codrive.pipeline.simulate.rig import cameras
-from codrive.pipeline.simulate.scenario import PAINTS, WEATHERS
+from codrive.pipeline.simulate.scenario import WEATHERS
 
 MOST_FRAMES = 3001
 MOST_ACTORS = 500

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pydantic
 
+from codrive.models.paints import COOL, NEUTRAL, WARM
 from codrive.pipeline.clips.actors import Actors
 from codrive.pipeline.clips.format import Calibration, Clip, Meta, vehicle_names
 from codrive.pipeline.clips.vehicles import CameraVehicles
@@ -22,9 +23,6 @@ from codrive.pipeline.simulate.road_users import StreetScene
 from codrive.pipeline.simulate.routes import boxes_overlap
 from codrive.pipeline.simulate.scenario import (
     CAR_KINDS,
-    COOL,
-    NEUTRAL,
-    WARM,
     WEATHERS,
     FilmedScenario,
     RoadUser,

@@ -7,12 +7,13 @@ from itertools import islice
 import numpy as np
 from jaxtyping import Float
 
+from codrive.models.paints import COOL, NEUTRAL, WARM
 from codrive.pipeline.clips.projection import seen_from
 from codrive.pipeline.clips.video import RATE
 from codrive.pipeline.params.simulation import RoadUserMix
 from codrive.pipeline.simulate.lanes import PAVEMENT, LaneGraph, arc_length, headings, leftward, wrap
 from codrive.pipeline.simulate.routes import boxes_overlap, lane_ahead
-from codrive.pipeline.simulate.scenario import CAR_KINDS, COOL, CYCLIST, NEUTRAL, PEDESTRIAN, TRUCK, WARM, RoadUser
+from codrive.pipeline.simulate.scenario import CAR_KINDS, CYCLIST, PEDESTRIAN, TRUCK, RoadUser
 
 Track = Float[np.ndarray, "time xyz_yaw"]
 TRIES = 4  # for each road user that is wanted

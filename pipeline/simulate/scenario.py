@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 from jaxtyping import Float, UInt8
 
+from codrive.models.paints import PAINTS, Colour
 from codrive.pipeline.clips.actors import ActorKind
 from codrive.pipeline.clips.format import Truth
 from codrive.pipeline.clips.projection import pose_of
@@ -41,11 +42,6 @@ SIZES = {
 }
 LABELS: dict[str, ActorKind] = {"van": "van", TRUCK: "truck", CYCLIST: "cyclist", PEDESTRIAN: "pedestrian"}
 CAR_FOOTPRINT = (5.6, 2.3)  # the largest car and a margin
-type Colour = tuple[int, int, int]
-WARM = {"red": (205, 28, 24), "orange": (240, 115, 15), "yellow": (240, 200, 20), "pink": (225, 60, 110)}
-COOL = {"blue": (25, 70, 215), "teal": (10, 160, 165), "green": (25, 160, 70), "violet": (105, 60, 205)}
-NEUTRAL = {"white": (228, 228, 225), "silver": (165, 168, 172), "grey": (95, 97, 102), "black": (30, 30, 33)}
-PAINTS = WARM | COOL | NEUTRAL
 
 
 @dataclass(frozen=True)

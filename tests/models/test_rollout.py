@@ -13,6 +13,7 @@ from codrive.models.codec import PixelCodec
 from codrive.models.controls import Boxes, Controls
 from codrive.models.depth import DepthNet
 from codrive.models.memory import KEYFRAMES, Memory
+from codrive.models.paints import PAINTS
 from codrive.models.reprojection import box_masks, reproject
 from codrive.models.sizes import frames_of
 from tests.models.builders import CHANNELS, model_with_cameras
@@ -177,3 +178,25 @@ def test_the_pixel_codec_loses_nothing_and_encodes_each_latent_frame_apart(later
     assert torch.equal(codec.decode(latents).sample, video)
     times = [0, *sorted(later)]
     assert torch.equal(codec.encode(video[:, :, frames_of(times)]).latent_dist.mode(), latents[:, :, times])
+
+
+@pytest.mark.parametrize(
+    ("prompt", "given", "expected"),
+    [
+        ("Clear noon, Red sedan and blue van", None, PAINTS["red"]),
+        ("red sedan and blue van", [[0, 1.0, 0], [np.nan] * 3], (0, 255, 0)),
+        ("red sedan and blue van", [[np.nan] * 3, [0, 1.0, 0]], PAINTS["red"]),
+        ("a red car is parked by a blue house", None, None),
+    ],
+)
+def test_a_vehicle_that_no_frame_shows_gets_its_told_colour_and_one_that_is_seen_keeps_its_own(prompt, given, expected):
+    """The first vehicle is behind the second, and so is never seen."""
+    cameras = driving([0], (0, 0))
+    cameras.world_from_camera[0, 0, 1, :, 0, 3] = 6
+    pipeline = causal_pipeline("pixel")
+    plain = pipeline.start(pictures(2), cameras).memory.paint_sums
+    colours = given and torch.tensor(given)
+    told = pipeline.start(pictures(2), cameras, prompt, vehicle_colours=colours).memory.paint_sums
+    assert plain[0, 3] == 0 < plain[1, 3]
+    assert torch.equal(told[1], plain[1])
+    assert_close(told[0], plain[0] if expected is None else torch.tensor([*expected, 255]) / 127.5 - 1)

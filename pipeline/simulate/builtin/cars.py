@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from codrive.models.paints import Colour
 from codrive.pipeline.simulate.builtin.mesh import Mesh, between, cross, lathe, limb, placed, quads
-from codrive.pipeline.simulate.scenario import SIZES, TRUCK, Colour
+from codrive.pipeline.simulate.scenario import SIZES, TRUCK
 
 GLASS = (38, 48, 60)
 TYRE = (22, 22, 24)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from codrive.models.paints import Colour
 from codrive.pipeline.params.simulation import Style
-from codrive.pipeline.simulate.scenario import Colour
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from codrive.models.paints import Colour
 from codrive.pipeline.simulate.builtin.cars import TYRE, contact_shadow
 from codrive.pipeline.simulate.builtin.mesh import Mesh, limb, quads, ring
-from codrive.pipeline.simulate.scenario import Colour
 
 SKIN = (205, 160, 130)
 HAIR = (60, 45, 35)

@@ -5,11 +5,12 @@ from functools import cache, lru_cache
 import numpy as np
 from jaxtyping import Float
 
+from codrive.models.paints import NEUTRAL
 from codrive.pipeline.simulate.builtin.cars import car_mesh
 from codrive.pipeline.simulate.builtin.mesh import Mesh, placed
 from codrive.pipeline.simulate.builtin.people import cyclist_mesh, pedestrian_mesh
 from codrive.pipeline.simulate.lanes import arc_length
-from codrive.pipeline.simulate.scenario import CYCLIST, NEUTRAL, PEDESTRIAN, RoadUser
+from codrive.pipeline.simulate.scenario import CYCLIST, PEDESTRIAN, RoadUser
 
 UNPAINTED = (0, 0, 0)  # marks the parts that take a road user's own colour
 CYCLE_LENGTHS = {PEDESTRIAN: 1.4, CYCLIST: 4.0}  # metres for two steps, or for one turn of the pedals

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from codrive.models.paints import PAINTS
 from codrive.pipeline.clips.format import FORWARD_LEFT_UP_FROM_CAMERA, Truth
 from codrive.pipeline.clips.projection import rigid
 from codrive.pipeline.simulate.carla.client import ClientProcess
 from codrive.pipeline.simulate.carla.worker.script import ReplayScript
-from codrive.pipeline.simulate.scenario import PAINTS, PEDESTRIAN, FilmedScenario, RoadUser, Scenario, SeedRejected
+from codrive.pipeline.simulate.scenario import PEDESTRIAN, FilmedScenario, RoadUser, Scenario, SeedRejected
 
 BODY_FROM_CAMERA = rigid(FORWARD_LEFT_UP_FROM_CAMERA)
 POSE_TOLERANCE = 0.05  # a frame's lag is at least ten times this

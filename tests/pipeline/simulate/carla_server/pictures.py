@@ -5,8 +5,9 @@ from functools import cache
 
 import numpy as np
 
+from codrive.models.paints import PAINTS
 from codrive.pipeline.simulate.builtin.renderer import BuiltinSimulator
-from codrive.pipeline.simulate.scenario import PAINTS, RoadUser, Scenario
+from codrive.pipeline.simulate.scenario import RoadUser, Scenario
 
 renderer = cache(BuiltinSimulator)
 PAINT_NAMES = {",".join(map(str, colour)): name for name, colour in PAINTS.items()}
