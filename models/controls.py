@@ -101,6 +101,16 @@ class Controls:
             )
         return Controls(replace(self.cameras, world_from_camera=poses), actors, self.vehicle_from_camera)
 
+    def moved(self, motion: Float64[Tensor, "4 4"]) -> Controls:
+        """The same drive elsewhere. `motion` turns only about the vertical."""
+        cameras = replace(self.cameras, world_from_camera=motion @ self.cameras.world_from_camera.double())
+        actors = self.actors
+        if actors:
+            places = actors.poses[..., :3] @ motion[:3, :3].T + motion[:3, 3]
+            yaws = actors.poses[..., 3:] + torch.atan2(motion[1, 0], motion[0, 0])
+            actors = replace(actors, poses=torch.cat([places, yaws], dim=-1))
+        return Controls(cameras, actors, self.vehicle_from_camera)
+
     def of_cameras(self, vehicles: list[int], views: list[int]) -> Controls:
         """Some of the cameras. The vehicles that are left out still drive, as actors."""
         everyone = self.vehicle_boxes()

@@ -136,7 +136,9 @@ class EncodersMixin:
 
     def encode_reprojection(self, reprojection: Reprojection) -> SceneLatents:
         if isinstance(self.vae, PixelCodec):
-            every_layer = torch.cat([reprojection.video, reprojection.masks, reprojection.guides], dim=2)
+            every_layer = torch.cat(
+                [reprojection.video, reprojection.masks, reprojection.guides, reprojection.backdrop], dim=2
+            )
             return torch.as_tensor(self.vae.fold(every_layer))
         latents = self.encode_video(reprojection.video)
         layers = reprojection.masks

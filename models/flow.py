@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from operator import attrgetter
+from typing import Any, Self, cast
 
 import torch
+from diffusers.utils.torch_utils import randn_tensor
 from einops import rearrange
 from jaxtyping import Bool, Float
 from torch import Tensor
@@ -32,6 +34,18 @@ class Conditions:
     images: Float[Tensor, "batch vehicle token width"] | None = None
     frame_indices: Tensor | None = None  # each latent frame's place in time: [time] or [batch, time]
     context: int = 0  # the first latent frames, which do not attend to the later ones and are not predicted
+
+    @classmethod
+    def together(cls, scenes: Sequence[Conditions]) -> Self:
+        """Rollouts' conditions, as one batch."""
+
+        def stacked(name: str) -> Any:
+            values = list(map(attrgetter(name), scenes))
+            return None if values[0] is None else torch.cat(values)
+
+        cameras = Cameras(stacked("cameras.world_from_camera"), stacked("cameras.intrinsics"))
+        prompts = [prompt for scene in scenes for prompt in scene.prompts]
+        return cls(stacked("first"), prompts, cameras, stacked("reprojected"), stacked("images"))
 
 
 def widen(latents: Latents) -> Float[Tensor, "batch channel time height wide"]:
@@ -98,6 +112,10 @@ def flow_times(quantile: Tensor, shift: float) -> Tensor:
     """The backbone's training distribution: logit-normal, then shifted toward noise."""
     time = torch.special.ndtri(quantile).sigmoid()
     return torch.as_tensor(shift * time / (1 + (shift - 1) * time))
+
+
+def white_noise(like: Latents, frames: int, generator: torch.Generator | None) -> Latents:
+    return cast(Tensor, randn_tensor((*like.shape[:4], frames, *like.shape[5:]), generator, like.device))
 
 
 def noised(latents: Latents, noise: Latents, time: Float[Tensor, " batch *time"]) -> Latents:

@@ -16,9 +16,9 @@ from codrive.models.scratch import zeroed
 PATCH = 8  # pixels to a token's side
 WAVES = (3, 6, 12)  # radians from a box's middle to its end
 SPREAD = 0.25  # of the recording around the reprojection, roughly
-LAYERS = (3, 1, 1, *GUIDES)  # the reprojection's colours, masks and guides
+LAYERS = (3, 1, 1, *GUIDES, 3)  # the reprojection's colours, masks, guides and backdrop
 
-INPUTS = 20  # channels; a sketch with few notes fills fewer
+INPUTS = 23  # channels; a sketch with few notes fills fewer
 
 
 class Residual(nn.Module):
@@ -81,11 +81,13 @@ class BoxPainter(nn.Module):
         self.out = nn.Linear(width, 8)
 
     def forward(self, layers: Images) -> Sketch:
-        reprojected, visibility, on_box, place, direction, paint, depth, known, kind = layers.split(LAYERS, dim=1)
+        reprojected, visibility, on_box, place, direction, paint, depth, known, kind, backdrop = layers.split(
+            LAYERS, dim=1
+        )
         drawn = self._draw(on_box[:, 0] > 0, place, direction, paint, known, kind)
         tint, gloss, hints = drawn.split([3, 1, 4], dim=1)
         repainting = on_box * (tint + (1 + gloss) * paint - reprojected)
-        notes = [hints, on_box, (place[:, 2:] / 3).tanh(), 2 * direction[:, 2:], depth - 2.5]
+        notes = [hints, on_box, (place[:, 2:] / 3).tanh(), 2 * direction[:, 2:], depth - 2.5, 2 * backdrop]
         return Sketch(reprojected, visibility, repainting, notes)
 
     def _draw(self, on_box: Tensor, *guides: Images) -> Images:

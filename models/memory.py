@@ -32,6 +32,7 @@ class Memory:
     doubt: Float[Tensor, " source"]
     camera_heights: Float[Tensor, " camera"]
     road_colour: Float[Tensor, "3"]
+    row_colours: Float[Tensor, "camera 3 height"]  # of the first frames
     paint_sums: Float[Tensor, "box rgb_weight"]
 
     @classmethod
@@ -74,6 +75,7 @@ class Memory:
             torch.zeros(len(frames)),
             camera_heights.clamp(min=NEAREST),
             road_colour,
+            frames.median(dim=3).values,
             paint_sums,
         )
 

@@ -8,7 +8,6 @@ from typing import Any, Self, cast
 import numpy as np
 import torch
 from diffusers import DiffusionPipeline, FlowMatchEulerDiscreteScheduler, ModelMixin, SchedulerMixin
-from diffusers.utils.torch_utils import randn_tensor
 from jaxtyping import UInt8
 from transformers import BaseImageProcessor, PreTrainedModel, PreTrainedTokenizerBase
 
@@ -18,7 +17,7 @@ from codrive.models.cameras import Cameras
 from codrive.models.controls import Boxes, Colours, Controls, Mounts
 from codrive.models.depth import DepthNet
 from codrive.models.encoders import EncodersMixin, Frames, to_frames, to_pixels
-from codrive.models.flow import Conditions, Latents, unpredicted_frames, velocity
+from codrive.models.flow import Conditions, Latents, unpredicted_frames, velocity, white_noise
 from codrive.models.painter import Painter
 from codrive.models.paints import prompted_paints
 from codrive.models.reprojection import MASKS, Reprojection
@@ -153,6 +152,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         guidance: float | None = None,
         generator: torch.Generator | None = None,
         cached: bool = True,
+        noise: Latents | None = None,
     ) -> Latents:
         """Guided against the empty prompt with the first frames and the cameras kept.
 
@@ -168,7 +168,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
         plain_cache = prompted_cache and ContextCache()
 
         first = conditions.first
-        latents = randn_tensor((*first.shape[:4], latent_frames, *first.shape[5:]), generator, first.device)
+        latents = white_noise(first, latent_frames, generator) if noise is None else noise
         scheduler = copy.copy(self.scheduler)  # it counts its steps, and several threads may sample
         model.family.set_timesteps(scheduler, steps, first.device)
         # Wan's scheduler, UniPC, is a multistep solver itself.

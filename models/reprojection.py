@@ -33,6 +33,8 @@ class Reprojection:
     # The place is where the pixel's surface is, and the direction that of its ray. On a box they are in its frame,
     # stretched to a car's size. Elsewhere they are in the world's, with the road at height 0.
     guides: Float[Tensor, "vehicle view guide time height width"]
+    # The usual colour of each row in the camera's first frame. Without it, long drives all end in the same light.
+    backdrop: Float[Tensor, "vehicle view 3 time height width"]
 
     def actor_layers(self) -> Float[Tensor, "vehicle view layer time height width"]:
         """What a model that works on latents is told of the boxes: their sides, paint, nearness and kind."""
@@ -66,7 +68,10 @@ def reproject(memory: Memory, controls: Controls, boxes: bool = True, most_sourc
         guides = _guides(local, surfaces, camera_heights[images], half_sizes, looks)
         parts.append(torch.cat([colour, visibility[:, None], surfaces.on_box[:, None].to(colour), guides], dim=1))
     layers = rearrange(torch.cat(parts), "(t n m) c (h w) -> n m c t h w", n=vehicles, m=views, h=height)
-    return Reprojection(*layers.tensor_split([3, 3 + MASKS], dim=2))
+    video, masks, guides = layers.tensor_split([3, 3 + MASKS], dim=2)
+    return Reprojection(
+        video, masks, guides, memory.row_colours.view(vehicles, views, 3, 1, height, 1).expand_as(video)
+    )
 
 
 def box_masks(controls: Controls, height: int, width: int) -> Bool[Tensor, "vehicle view time height width"]:

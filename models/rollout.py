@@ -8,9 +8,10 @@ import torch
 from codrive.models.cameras import Cameras
 from codrive.models.controls import Boxes, Colours, Controls
 from codrive.models.encoders import Frames, Pixels, to_pixels
-from codrive.models.flow import Conditions, Prompt
+from codrive.models.flow import Conditions, Latents, Prompt, white_noise
 from codrive.models.reprojection import Reprojection
 from codrive.models.sizes import latent_frames, video_frames
+from codrive.models.world_noise import WorldNoise
 
 if TYPE_CHECKING:
     from codrive.models.pipeline import CoDrivePipeline
@@ -39,6 +40,9 @@ class Rollout:
         self.last_frames = first_frames
         self.last_controls = controls
         self.memory = pipeline.remember(first_frames, controls)
+        self.world_noise = None
+        if pipeline.transformer.config["free_running"]:
+            self.world_noise = WorldNoise.drawn(controls.cameras.world_from_camera[0, 0, 0, 0], generator)
 
     def paint_unseen(self, colours: Colours) -> None:
         if self.memory:
@@ -65,8 +69,8 @@ class Rollout:
     def advance(self, controls: Controls) -> Frames:
         """The last frame as it is decoded now, then the new ones."""
         conditions, reprojection = self.conditions(controls)
-        count = latent_frames(len(controls) + 1)
-        latents = self.pipeline.sample(conditions, count, self.steps, self.guidance, self.generator)
+        noise = self.noise(conditions, reprojection, controls)
+        latents = self.pipeline.sample(conditions, noise.shape[4], self.steps, self.guidance, noise=noise)
         frames = self.pipeline.video_of(latents, conditions, reprojection)[:, :, : len(controls) + 1]
         self.go_on_from(frames, controls)
         return frames
@@ -81,9 +85,21 @@ class Rollout:
 
     def conditions(self, controls: Controls) -> tuple[Conditions, Reprojection | None]:
         """What the denoiser is told for the next step. Poses count from the last frame's, wherever the drive began."""
-        frames = len(controls) + 1
-        # The last pose is held to fill the last latent frame.
-        times = torch.arange(video_frames(latent_frames(frames))).clamp(max=frames - 1)
-        window = self.last_controls.then(controls).during(times)
+        window = self._window(controls)
         reprojection = self.pipeline.reproject(self.last_frames, window, self.memory)
         return self.pipeline.conditions(self.last_frames, window, self.prompt, reprojection), reprojection
+
+    def noise(self, conditions: Conditions, reprojection: Reprojection | None, controls: Controls) -> Latents:
+        """What the sampler starts from in the next step."""
+        white = white_noise(conditions.first, latent_frames(len(controls) + 1), self.generator)
+        if self.world_noise is None or reprojection is None:
+            return white
+        with torch.autocast(white.device.type, enabled=False):
+            anchored = self.pipeline.vae.fold(self.world_noise.seen_in(reprojection, self._window(controls)))
+        return torch.as_tensor((white + anchored) / 2**0.5)
+
+    def _window(self, controls: Controls) -> Controls:
+        """The last frame and the next ones. The last pose is held to fill the last latent frame."""
+        frames = len(controls) + 1
+        times = torch.arange(video_frames(latent_frames(frames))).clamp(max=frames - 1)
+        return self.last_controls.then(controls).during(times)

@@ -46,6 +46,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         family: a name in `backbones.FAMILIES`.
         actors: the reprojection also describes the road users' boxes.
         causal: the model goes on from its own frames, one latent frame at a time.
+        free_running: it was trained on its own sampler's drives, in which half of the noise stays with the street.
     """
 
     _supports_gradient_checkpointing = True
@@ -68,6 +69,7 @@ class CoDriveTransformer(ModelMixin, ConfigMixin, PeftAdapterMixin):
         family: str = "hunyuan",
         actors: bool = False,
         causal: bool = False,
+        free_running: bool = False,
     ) -> None:
         super().__init__()
         if format_version > FORMAT_VERSION:

@@ -79,7 +79,7 @@ def _import_perceptual(name: str) -> None:
     folder = Path(name).expanduser()
     with loading(name):
         weights = load_file(folder / WEIGHTS if folder.is_dir() else hf_hub_download(name, WEIGHTS))
-    early = {key: value for key, value in weights.items() if key.startswith(("conv1.", "bn1.", "layer1.0."))}
+    early = {key: value for key, value in weights.items() if key.startswith(("conv1.", "bn1.", "layer1.", "layer2."))}
     save_file(early, layout.PERCEPTUAL)
 
 

@@ -83,13 +83,23 @@ class TrainingStage(Phase):
     def total_steps(self) -> int:
         return sum(phase.steps for phase in self.phases)
 
+    @property
+    def longest_drive(self) -> int:
+        """For how many training steps a sample may last. With 0, each is new."""
+        return 0
+
 
 class CausalStage(TrainingStage):
     cameras: Literal[True] = True
     excerpt: Literal[0] = 0
     motion_only: Literal[False] = False
     own_steps: Natural = 3
+    free_steps: Natural = 0
     adversarial_weight: NonNegative = 0.0
+
+    @property
+    def longest_drive(self) -> int:
+        return self.free_steps
 
 
 NO_CAUSAL_STAGE = CausalStage(

@@ -217,8 +217,9 @@ train:
     batch: 4
     learning_rate: 0.0015
     final_learning_rate: 0
-    own_steps: 3 # at most this many steps on its own output come before the trained one
-    adversarial_weight: 0.1 # with `perceptual`, how hard the model tries to pass for a recording before a small critic
+    free_steps: 24 # with the pixel codec and `perceptual`, the model drives on by itself for up to this many trained steps
+    adversarial_weight: 0.1 # on those drives, how hard it tries to pass for a recording before a small critic
+    own_steps: 3 # without them, at most this many steps on its own output come before the trained one
     tasks: [{sources: [pairs, stand_in, real], views: any}]
 
 sampler: # saved with the model as its defaults

@@ -31,23 +31,23 @@ sampler: {steps: 1}
 ablations:
   extended: # the first two train about as long
     extended:
-      - model.reprojection=true
-      - sampler.steps=2
-      - &additions >-
+      - &additions "model={reprojection: true, backbone: {head_channels: 32}}"
+      - &two_steps sampler.steps=2
+      - &recipe >-
         train={recipe: {box_weight: 8, motion_weight: 0},
-        stage2: {steps: 3000, batch: 4, learning_rate: 0.003, final_learning_rate: 0.003, motion_only: false},
-        stage3: {steps: 100, batch: 2, learning_rate: 0.003, motion_only: false},
-        stage4: {steps: 100, learning_rate: 0.002, final_learning_rate: 0.002},
-        stage5: {steps: 60, excerpt: 1, learning_rate: 0.002, final_learning_rate: 0.002}, stage6: {steps: 1200}}
-    no_denoiser: [model.reprojection=true, sampler.steps=2, *additions, model.backbone.blocks=0, train.stage2.steps=3800]
+        stage2: {steps: 1800, batch: 3, learning_rate: 0.003, final_learning_rate: 0.003, motion_only: false},
+        stage3: {steps: 60, batch: 2, learning_rate: 0.003, motion_only: false},
+        stage4: {steps: 60, batch: 2, learning_rate: 0.002, final_learning_rate: 0.002},
+        stage5: {steps: 30, excerpt: 1, learning_rate: 0.002, final_learning_rate: 0.002}, stage6: {steps: 2880, free_steps: 40}}
+    no_denoiser: [*additions, *two_steps, *recipe, model.backbone.blocks=0, train.stage6.steps=3840]
     paper: []
   second_seed:
-    extended_seed1: [model.reprojection=true, sampler.steps=2, *additions, train.recipe.seed=1, generate.seed=1]
+    extended_seed1: [*additions, *two_steps, *recipe, train.recipe.seed=1, generate.seed=1]
     paper_seed1: [train.recipe.seed=1, generate.seed=1]
   four_vehicles: # the same model, which has only seen pairs
     extended_four:
-      - model.reprojection=true
-      - sampler.steps=2
       - *additions
+      - *two_steps
+      - *recipe
       - "simulate.benchmark={vehicles: 4, cases: 18, towns: 3}"
       - cases.simulated=12

@@ -54,7 +54,7 @@ class Batcher:
         self._pipeline: CoDrivePipeline | None = None
         self._lock = threading.RLock()  # a tokenizer serves one thread at a time
         # A small encoder's prompts take 25 kB each, and encoding one would take a third of a sample's time.
-        self._prompt = lru_cache(4096 if model.config["scratch_aids"] else 512)(self._encode_text)
+        self.prompt = lru_cache(4096 if model.config["scratch_aids"] else 512)(self._encode_text)
 
     @property
     def pipeline(self) -> CoDrivePipeline:
@@ -124,7 +124,7 @@ class Batcher:
 
     def _encode(self, sample: TrainingSample, autocast: Any) -> EncodedClip:
         assert sample.excerpt is not None
-        prompt = self._prompt(sample.excerpt.description)
+        prompt = self.prompt(sample.excerpt.description)
         if not sample.own_steps:
             return EncodedClip.encode(sample.excerpt, self.pipeline, prompt, sample.latent_times)
         with autocast():

@@ -20,16 +20,18 @@ from codrive.pipeline.core import progress
 from codrive.pipeline.core.errors import UserError
 from codrive.pipeline.core.seeds import seed_of
 from codrive.pipeline.model_io.pairing import record_encoders
-from codrive.pipeline.params.training import Recipe, Training, TrainingStage
+from codrive.pipeline.params.training import CausalStage, Recipe, Training, TrainingStage
 from codrive.pipeline.train.batches import Batcher, TrainingBatch
 from codrive.pipeline.train.checkpoints import Checkpoints, TrainingProgress
+from codrive.pipeline.train.free_drives import FreeDrives
+from codrive.pipeline.train.free_loss import FreeLoss
 from codrive.pipeline.train.lanes import side_by_side
 from codrive.pipeline.train.loss import TrainingLoss
 from codrive.pipeline.train.meter import Meter
 from codrive.pipeline.train.model import Start, build, save
 from codrive.pipeline.train.optimizers import Updater
 from codrive.pipeline.train.samples import SampleReader, TrainingSample
-from codrive.pipeline.train.schedule import TrainingStep, batches, schedule
+from codrive.pipeline.train.schedule import GROUPS, TrainingStep, batches, between_drives, schedule
 from codrive.pipeline.train.sequence import sharing_samples
 from codrive.pipeline.train.sharding import distribute
 from codrive.pipeline.train.workers import TrainingWorkers
@@ -78,14 +80,20 @@ class Trainer:
         self.reader = SampleReader(self.clips, job.data, job.stage, job.recipe, self.seed)
         self.batcher = Batcher(self.model, job.encoders, job.stage, job.recipe)
         latent_scale = self.model.family.config.get("latent_scale", job.start.latent_scale)
-        loss = TrainingLoss(job.recipe, job.stage, latent_scale, job.encoders, device)
+        loss = TrainingLoss(job.recipe, latent_scale, job.encoders, device)
         self.loss_of = loss.of_motion_alone if job.stage.motion_only else loss
+        self.drives = None
+        if isinstance(job.stage, CausalStage) and job.stage.free_steps and loss.levels:
+            weights = job.recipe.box_weight, job.stage.adversarial_weight
+            self.drives = FreeDrives(self.batcher, FreeLoss(loss.levels, self.model.critic, latent_scale, *weights))
         # Threads speed a small model's operations up very little, so on a CPU each takes samples of its own.
         is_small = self.model.config["scratch_aids"] and not job.training.compile and not job.training.recompute
         self.lanes = torch.get_num_threads() if device.type == "cpu" and is_small and self.workers.size == 1 else 1
 
-    def steps(self) -> Iterator[TrainingStep]:
-        return schedule(self.clips, self.job.stage, self.job.recipe.warmup_steps, self.seed)
+    def steps(self, first: int = 0) -> Iterator[TrainingStep]:
+        """A finished stage that is made longer begins its free drives anew."""
+        for step in islice(schedule(self.clips, self.job.stage, self.job.recipe.warmup_steps, self.seed), first, None):
+            yield replace(step, age=min(step.age, (step.number - first) // GROUPS))
 
     def read_ahead(self, steps: Iterable[TrainingStep]) -> Iterator[tuple[TrainingStep, Reading]]:
         queue: deque[tuple[TrainingStep, Reading]] = deque()
@@ -115,6 +123,10 @@ class Trainer:
         return total
 
     def _loss_of_samples(self, weight: float, samples: Sequence[TrainingSample]) -> tuple[torch.Tensor, TrainingBatch]:
+        if self.drives:
+            with self.autocast():
+                losses, batch = self.drives.step(samples)
+            return weight * losses.sum(), batch
         batch = self.batcher.batch(samples, self.autocast)
         with self.autocast():
             return weight * self.loss_of(self.model, batch).sum(), batch
@@ -148,7 +160,7 @@ class Trainer:
     def preview(self, now: TrainingStep) -> Frames:
         """All workers make the same video, since each holds a part of the weights."""
         pipeline = self.batcher.pipeline
-        sample = self.reader.read(next(iter(self.held_out(now)), replace(now, number=-1)), 0)
+        sample = self.reader.read(next(iter(self.held_out(now)), replace(now, number=-1, age=0)), 0)
         generator = torch.Generator().manual_seed(0)
         with sharing_samples(self.model, self.workers.share(1).group):
             batch = self.batcher.batch([sample], self.autocast)
@@ -173,7 +185,7 @@ def train(job: TrainingJob, device: torch.device, stop_requested: Callable[[], b
 
         with progress.Progress(f"Training {job.name}", total, len(done.history), quiet=workers.rank > 0) as bar:
             trainer.meter.read()
-            for step, reading in trainer.read_ahead(islice(trainer.steps(), len(done.history), None)):
+            for step, reading in trainer.read_ahead(trainer.steps(len(done.history))):
                 values = trainer.take(step, reading)
                 number = step.number + 1
                 seconds, speeds = trainer.meter.read()
@@ -189,6 +201,8 @@ def train(job: TrainingJob, device: torch.device, stop_requested: Callable[[], b
                     if video is not None:
                         log.add_video(video)
                 stopping, due = workers.summed(stop_requested(), time.monotonic() - saved > job.checkpoint_seconds)
+                if number < total and not between_drives(job.stage, number):
+                    stopping = due = False
                 if stopping or due or number == total:
                     checkpoints.save(done)
                     saved = time.monotonic()

@@ -12,6 +12,8 @@ from codrive.pipeline.train.tensors import whole
 
 
 def _kind(model: CoDriveTransformer, name: str, weight: Tensor, recipe: Recipe) -> str:
+    if name.startswith("critic."):
+        return "critic"
     if weight.ndim <= 1 or name.endswith("scale_shift_table"):  # Wan's table is a stack of biases
         return "aids" if name.startswith("aids.") else "vectors"
     return "muon" if recipe.optimizer == "muon" and model.family.suits_muon(model, name) else "matrices"
@@ -33,12 +35,14 @@ class Updater:
                 {"params": groups["matrices"], "share": share, "weight_decay": recipe.weight_decay},
                 {"params": groups["vectors"], "share": share, "weight_decay": 0.0},
                 {"params": groups["aids"], "share": 2.0, "weight_decay": 0.0},  # of size 1, and far from their best
+                # With momentum, a critic lags behind what it judges.
+                {"params": groups["critic"], "share": 0.7, "weight_decay": 0.0, "betas": (0.0, 0.99)},
             ],
             betas=(0.9, 0.95),
             fused=True,
         )
         self.optimizers: list[torch.optim.Optimizer] = [adamw]
-        for weight in (*groups["matrices"], *groups["vectors"], *groups["aids"]):
+        for weight in (*groups["matrices"], *groups["vectors"], *groups["aids"], *groups["critic"]):
             moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
             adamw.state[weight] = {"step": torch.zeros((), device=weight.device), **moments}
         if groups["muon"]:

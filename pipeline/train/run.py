@@ -25,9 +25,12 @@ def make_job(context: Context) -> TrainingJob:
     saved = SavedRun(workspace / context.state)
     selection = workspace / layout.SELECTIONS / f"{name}.parquet"
     plan = json.loads(selection.with_suffix(".json").read_text())
+    stage = params.train.stages[name]
+    if stage.longest_drive and not plan["options"].get("free_running"):
+        stage = stage.model_copy(update={"free_steps": 0})
     return TrainingJob(
         name=name,
-        stage=params.train.stages[name],
+        stage=stage,
         recipe=params.train.recipe,
         training=params.runtime.training,
         start=plan_start(plan, _previous_denoiser(params, name), layout.ENCODERS, params.train.recipe),

@@ -15,7 +15,15 @@ from codrive.pipeline.core.seeds import random_stream, seed_of
 from codrive.pipeline.model_io.latents import EncodedClip, Excerpt, member_of
 from codrive.pipeline.params.training import CausalStage, Recipe, TrainingStage
 from codrive.pipeline.runner.stores import open_storage
-from codrive.pipeline.train.schedule import TrainingStep
+from codrive.pipeline.train.schedule import GROUPS, TrainingStep
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A sample's part in a step of free drives."""
+
+    drive: tuple[int, int]  # its group, and its place in the batch
+    seed: int  # the same for the whole step, on every worker
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,7 @@ class TrainingSample:
     latent_times: list[int]  # of the excerpt
     own_steps: int  # of a rollout, before the trained one
     seed: int
+    turn: Turn | None = None  # then an excerpt starts a drive, and without one it goes on
 
 
 class SampleReader:
@@ -38,19 +47,24 @@ class SampleReader:
         self.storage, self.root = open_storage(data)
 
     def read(self, step: TrainingStep, place: int) -> TrainingSample:
-        (row,) = self.clips.slice(step.rows[place], 1).to_pylist()
         seed = seed_of(self.seed, step.number, place)
+        turn = (
+            Turn((step.number % GROUPS, place), seed_of(self.seed, step.number)) if self.stage.longest_drive else None
+        )
+        if step.age:
+            return TrainingSample(None, None, [0, 1], 0, seed, turn)
+        (row,) = self.clips.slice(step.rows[place], 1).to_pylist()
         random = random_stream(seed)
         # In random order, so that the first vehicle is not always the warm-coloured one.
         vehicles = random.permutation(row["vehicles"])[: step.task.vehicles].tolist()
         view = int(random.integers(row["views"])) if step.task.views == "any" else front_view(row["views"])
         views = list(range(row["views"])) if step.task.views == "all" else [view]
         latent_times, own_steps = self._latent_times(step, random)
-        length = video_frames(latent_times[-1] + 1)
+        length = step.shape.frames if turn else video_frames(latent_times[-1] + 1)
         start = int(random.integers(row["frames"] - length + 1)) if self.recipe.random_start else 0
         hidden = random.random(3) < np.array([1, 3, 4]) * self.recipe.actor_dropout
 
-        cached = None if start or own_steps else self._cached(row, step, view)
+        cached = None if start or own_steps or turn else self._cached(row, step, view)
         excerpt = None
         if cached is None or self.recipe.box_weight or self.recipe.motion_weight:
             members = self._members(row)
@@ -62,10 +76,12 @@ class SampleReader:
             excerpt = replace(excerpt, controls=controls and _thinned(controls, *hidden))
         if cached is not None:
             cached = cached.of_cameras(vehicles, views).during(latent_times)
-        return TrainingSample(cached, excerpt, latent_times, own_steps, seed)
+        return TrainingSample(cached, excerpt, latent_times, own_steps, seed, turn)
 
     def _latent_times(self, step: TrainingStep, random: np.random.Generator) -> tuple[list[int], int]:
         later = np.arange(1, latent_frames(step.shape.frames))
+        if self.stage.longest_drive:
+            return [0, 1], 0
         if isinstance(self.stage, CausalStage):
             # The same on every worker, since each pass through a sharded model needs them all.
             most = min(self.stage.own_steps, len(later) - 1)

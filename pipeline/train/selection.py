@@ -89,6 +89,8 @@ def model_for(stages: list[TrainingStage], params: Params) -> dict[str, Any]:
     options: dict[str, Any] = {"geometry": "none", "rope_width": model.rope_width}
     if stages[-1].steps and isinstance(stages[-1], CausalStage):
         options["causal"] = True
+        if params.works_in_pixels:
+            options["free_running"] = bool(stages[-1].free_steps and params.train.recipe.perceptual)
     if model.start or any(stage.cameras for stage in stages):
         if model.reprojection and model.actors:
             options["actors"] = True

@@ -41,6 +41,26 @@ def finished_units(root):
     return {path: path.stat().st_mtime_ns for path in seals if path.parent.name != "result"}  # those are not published
 
 
+def drop_an_emptied_lock_file(workspace):
+    """DVC rewrites the file in place. The docs tell users to do this, if a kill lands in that moment."""
+    lock = workspace.root / "dvc.lock"
+    if lock.exists() and not lock.stat().st_size:
+        lock.unlink()
+
+
+def test_an_emptied_lock_file_costs_no_training(workspace):
+    def trained():
+        return {path: path.stat().st_mtime_ns for path in workspace.root.glob(".codrive/state/train-*/checkpoints/*")}
+
+    workspace.repro()
+    before = trained(), tree_hashes(workspace.root / "outputs/model")
+    (workspace.root / "dvc.lock").write_bytes(b"")
+    drop_an_emptied_lock_file(workspace)
+    workspace.repro()
+    assert before[0]
+    assert (trained(), tree_hashes(workspace.root / "outputs/model")) == before
+
+
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_run_killed_fifteen_times_ends_as_an_undisturbed_one(undisturbed, tmp_path, seed, tried):
     (reference, seconds), workspace, units = undisturbed, fresh(tmp_path / "run"), {}
@@ -61,6 +81,7 @@ def test_a_run_killed_fifteen_times_ends_as_an_undisturbed_one(undisturbed, tmp_
         run.assert_all_end()
         reader.join()
         run.communicate()
+        drop_an_emptied_lock_file(workspace)
         now = finished_units(workspace.root)
         assert units.items() <= now.items()  # none was done again
         units = now

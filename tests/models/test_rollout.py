@@ -16,6 +16,7 @@ from codrive.models.memory import KEYFRAMES, Memory
 from codrive.models.paints import PAINTS
 from codrive.models.reprojection import box_masks, reproject
 from codrive.models.sizes import frames_of
+from codrive.models.world_noise import WorldNoise
 from tests.models.builders import CHANNELS, model_with_cameras
 from tests.models.test_pipeline import make_pipeline
 
@@ -200,3 +201,18 @@ def test_a_vehicle_that_no_frame_shows_gets_its_told_colour_and_one_that_is_seen
     assert plain[0, 3] == 0 < plain[1, 3]
     assert torch.equal(told[1], plain[1])
     assert_close(told[0], plain[0] if expected is None else torch.tensor([*expected, 255]) / 127.5 - 1)
+
+
+def test_the_worlds_noise_stays_with_the_street_and_follows_the_seed():
+    """Two cameras, side by side, see a wall 20 m ahead. Their pictures of it are four pixels apart."""
+    controls = Controls(driving([0], (0, 4 * 20 / WIDTH), origin=5e6))
+    reprojection = reproject(seen_from(controls.cameras, [0.0, 0.0]), controls, boxes=False)
+
+    def wall(seed):
+        noise = WorldNoise.drawn(controls.cameras.world_from_camera[0, 0, 0, 0], torch.Generator().manual_seed(seed))
+        return noise.seen_in(reprojection, controls)[:, 0, :, 0, : HEIGHT // 2 - 2]
+
+    right, left = wall(0)
+    assert right.std() > 0.5
+    assert_close(left[..., 6:-2], right[..., 2:-6], atol=0.05, rtol=0)
+    assert (wall(1)[0] - right).abs().mean() > 0.5

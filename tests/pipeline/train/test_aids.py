@@ -1,4 +1,4 @@
-"""The motion targets, the moved first frames, and the critic."""
+"""The motion targets, and the moved first frames."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from codrive.models import Cameras
-from codrive.models.critic import FEATURES, Critic
 from codrive.models.flow import Conditions, Prompt
 from codrive.models.motion import FRAME_CHANNELS, MOTION_CHANNELS, OF_FRAME, UNIT, cell_centres, enlarged, moved
 from codrive.pipeline.params.files import preset, validated
@@ -108,20 +107,3 @@ def test_aids_that_are_off_are_not_among_a_runs_settings():
     assert not train.stage5.model_dump().keys() & {"excerpt", "motion_only"}
     aids = {"loss", "box_weight", "motion_weight", "perceptual", "random_start", "actor_dropout"}
     assert not train.recipe.model_dump().keys() & aids
-
-
-def test_the_critic_learns_the_difference_and_pushes_the_generator_to_close_it():
-    torch.manual_seed(0)
-    critic = Critic()
-    recorded = torch.randn(4, 2 * FEATURES, 4, 6)
-    offset = torch.tensor(0.5, requires_grad=True)
-    optimizer = torch.optim.Adam(critic.parameters(), 1e-3)
-    for _ in range(10):
-        optimizer.zero_grad()
-        offset.grad = None
-        contest = critic.contest(recorded + offset, recorded, weight=0.1)
-        contest.sum().backward()
-        optimizer.step()
-    assert not contest.any()  # the logged loss stays that of the pictures
-    assert critic(recorded + offset).mean() < critic(recorded).mean() - 1
-    assert offset.grad > 0

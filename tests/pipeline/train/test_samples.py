@@ -80,7 +80,7 @@ def test_a_motion_only_stage_trains_the_camera_branch_and_not_the_head(workspace
 
 
 def test_the_causal_stage_goes_on_from_the_models_own_frames(workspace):
-    workspace.set("train.stage6.steps=8")
+    workspace.set("train.stage6={steps: 8, free_steps: 0}")
     samples, batches = first_batches(trainer_of(workspace, "stage6"), 8)
     assert {own[0].own_steps for own in samples} == {0, 1}
     for own, batch in zip(samples, batches, strict=True):
