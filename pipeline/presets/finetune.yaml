@@ -2,6 +2,9 @@
 simulate:
   pairs: {cases: 96, towns: 8}
   stand_in: {cases: 0}
+  benchmark: {cases: 14}
+  long: {cases: 0}
+cases: {simulated: 12}
 encoders: {depth_steps: 700}
 train:
   stage1: {steps: 0}
