@@ -95,7 +95,7 @@ class CausalStage(TrainingStage):
     motion_only: Literal[False] = False
     own_steps: Natural = 3
     free_steps: Natural = 0
-    adversarial_weight: NonNegative = 0.0
+    realism: NonNegative = 1.0
 
     @property
     def longest_drive(self) -> int:

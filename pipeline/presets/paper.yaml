@@ -55,7 +55,7 @@ train:
     perceptual:
     random_start: false
     actor_dropout: 0
-  stage6: {steps: 0, learning_rate: 1.0e-5, free_steps: 0, adversarial_weight: 0}
+  stage6: {steps: 0, learning_rate: 1.0e-5, free_steps: 0}
   stage1:
     excerpt: 0
     steps: 15000

@@ -121,7 +121,7 @@ encoders:
   latent_scale: 2 # beside noise of 1: what pixels in [-1, 1] are multiplied by, or the linear latents' root mean square
   depth_model: # for the reprojection: a metric Depth Anything model by hub name or folder; without one, a small one is fitted
   depth_channels: 16
-  depth_steps: 900
+  depth_steps: 1400
   text_model: sentence-transformers/all-MiniLM-L6-v2
   text_tokens: 48
 
@@ -213,12 +213,12 @@ train:
     excerpt: 1
     tasks: [{sources: [pairs], vehicles: 2}, {sources: [real], fallback: [stand_in]}]
   stage6: # not in the paper: makes the model causal, so that it goes on from its own frames
-    steps: 260
+    steps: 320
     batch: 4
     learning_rate: 0.0015
     final_learning_rate: 0
-    free_steps: 24 # with the pixel codec and `perceptual`, the model drives on by itself for up to this many trained steps
-    adversarial_weight: 0.1 # on those drives, how hard it tries to pass for a recording before a small critic
+    free_steps: 8 # with the pixel codec and `perceptual`, the model drives on by itself for up to this many trained steps
+    realism: 0.2 # on those drives, the weight of looking like a street, against that of matching the recording
     own_steps: 3 # without them, at most this many steps on its own output come before the trained one
     tasks: [{sources: [pairs, stand_in, real], views: any}]
 

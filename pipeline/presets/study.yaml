@@ -38,7 +38,7 @@ ablations:
         stage2: {steps: 1800, batch: 3, learning_rate: 0.003, final_learning_rate: 0.003, motion_only: false},
         stage3: {steps: 60, batch: 2, learning_rate: 0.003, motion_only: false},
         stage4: {steps: 60, batch: 2, learning_rate: 0.002, final_learning_rate: 0.002},
-        stage5: {steps: 30, excerpt: 1, learning_rate: 0.002, final_learning_rate: 0.002}, stage6: {steps: 2880, free_steps: 40}}
+        stage5: {steps: 30, excerpt: 1, learning_rate: 0.002, final_learning_rate: 0.002}, stage6: {steps: 2880, free_steps: 40, realism: 1}}
     no_denoiser: [*additions, *two_steps, *recipe, model.backbone.blocks=0, train.stage6.steps=3840]
     paper: []
   second_seed:

@@ -17,6 +17,7 @@ from codrive.pipeline.train.loss import huber
 LAYOUT_SIDE = 16  # pixels; at this size even an invented street should be like the recorded one
 TEXTURE_WEIGHT = 0.5
 PATCH_WEIGHT = 1.5
+CRITIC_WEIGHT = 0.1
 JITTER = 4, 8  # rows and columns; on a fixed grid, ResNet's strides would teach the model a chequerboard
 
 type Steps = Float[Tensor, "batch camera frame channel height width"]
@@ -29,7 +30,7 @@ class FreeLoss:
     critic: Critic
     latent_scale: float
     box_weight: float
-    adversarial_weight: float
+    realism: float
 
     def of_guess(self, ours: Steps, theirs: Steps, on_box: Steps, seeds: Sequence[int]) -> Losses:
         """The first pass sees nothing but noise, and learns the mean picture."""
@@ -55,8 +56,8 @@ class FreeLoss:
         for a, b in zip(own_features, other_features, strict=True):
             scale = b.reshape(len(texture), -1).mean(dim=1)
             texture = texture + TEXTURE_WEIGHT / len(own_features) * unlike_in_texture(a, b, generator) / scale
-        contest = self.critic.contest(own_features[1:], other_features[1:], self.adversarial_weight)
-        return pixels + trust * in_place + (1 - trust) * layout + _means(texture + contest, count)
+        contest = self.critic.contest(own_features[1:], other_features[1:], self.realism * CRITIC_WEIGHT)
+        return pixels + trust * in_place + (1 - trust) * layout + _means(self.realism * texture + contest, count)
 
 
 def _means(costs: Tensor, samples: int) -> Losses:

@@ -84,7 +84,7 @@ class Trainer:
         self.loss_of = loss.of_motion_alone if job.stage.motion_only else loss
         self.drives = None
         if isinstance(job.stage, CausalStage) and job.stage.free_steps and loss.levels:
-            weights = job.recipe.box_weight, job.stage.adversarial_weight
+            weights = job.recipe.box_weight, job.stage.realism
             self.drives = FreeDrives(self.batcher, FreeLoss(loss.levels, self.model.critic, latent_scale, *weights))
         # Threads speed a small model's operations up very little, so on a CPU each takes samples of its own.
         is_small = self.model.config["scratch_aids"] and not job.training.compile and not job.training.recompute
