@@ -193,7 +193,7 @@ class CoDrivePipeline(DiffusionPipeline, EncodersMixin):
             previous_velocity = guided
         given = min(unpredicted_frames(model, conditions), first.shape[4])
         latents[:, :, :, :, :given] = first[:, :, :, :, :given]
-        return cast(torch.Tensor, latents)
+        return latents
 
     @torch.no_grad()
     def video_of(self, latents: Latents, conditions: Conditions, reprojection: Reprojection | None) -> Frames:
