@@ -14,6 +14,7 @@ import torch
 from benchmarks.drives import cases, filmed, sized
 from codrive.models import Cameras, CoDrivePipeline
 from codrive.models.encoders import Frames
+from codrive.models.sizes import front_view
 from codrive.pipeline.clips.format import Clip
 from codrive.pipeline.clips.video import RATE
 from codrive.pipeline.core import layout
@@ -29,23 +30,20 @@ from codrive.pipeline.model_io.loading import load_pipeline
 
 DRIVES = 12
 PARAMS = sized(20 * RATE + 1, 48, 80)
-FIRST = slice(2 * RATE + 1)
-LAST = slice(-2 * RATE - 1, None)
+WINDOWS = {"first": slice(2 * RATE + 1), "last": slice(-2 * RATE - 1, None)}
 HEAD_START = 5 * RATE  # frames by which A leads B
 COMPARED = 3 * RATE  # frames of A's, which begin 2 s after its start
 SLOWEST = 3.0  # m/s; at less, B sees those places from where it starts
 
 
-def frechet_score(scorer: Scorer, videos: list[Frames], clips: list[Clip], window: slice) -> float:
-    """Against the recordings of the same two seconds."""
-
-    def rows(frames: Frames) -> np.ndarray:
+def features(scorer: Scorer, videos: list[Frames], window: slice) -> np.ndarray:
+    """FDD's rows for two seconds of every camera."""
+    rows = []
+    for frames in videos:
         part = frames[:, :, window]
         textures = [[VideoTexture(video) for video in rig] for rig in part]
-        return scorer.features(part, textures, clips[0].meta.front)["fdd"][:, 0]
-
-    recordings = (clip.frames() for clip in clips)
-    return frechet_distance(*(np.concatenate(list(map(rows, side))) for side in (videos, recordings)))
+        rows.append(scorer.features(part, textures, front_view(frames.shape[1]))["fdd"][:, 0])
+    return np.concatenate(rows)
 
 
 def speed_share(scorer: Scorer, videos: list[Frames], clips: list[Clip], window: slice) -> float:
@@ -97,13 +95,17 @@ def keeps_moving(clip: Clip) -> bool:
 def main() -> None:
     clips = filmed(PARAMS, cases("long-drive", range(DRIVES), truth_every=0))
     scorer = Scorer(Path(), {}, Perceiver(PARAMS.evaluate, layout.PERCEPTION, "cpu"), with_features=True)
-    recorded = speed_share(scorer, [clip.frames() for clip in clips], clips, LAST)
-    print(f"the recordings: {recorded:.0%} of the commanded speed in the last 2 s")
+    recordings = [clip.frames() for clip in clips]
+    recorded = {name: features(scorer, recordings, window) for name, window in WINDOWS.items()}
+    # A model cannot know the far end of the street, so at best it shows another real place.
+    elsewhere = frechet_distance(recorded["first"], recorded["last"])
+    speed = speed_share(scorer, recordings, clips, WINDOWS["last"])
+    print(f"the recordings: FDD {elsewhere:.0f} between first and last 2 s, {speed:.0%} of the commanded speed")
     for model in sys.argv[1:] or [str(layout.MODEL)]:
         pipeline = load_pipeline(Path(model), "cpu")
         videos = [filmed_anew(pipeline, clip, torch.Generator().manual_seed(0)) for clip in clips]
-        for name, window in {"first": FIRST, "last": LAST}.items():
-            score = frechet_score(scorer, videos, clips, window)
+        for name, window in WINDOWS.items():
+            score = frechet_distance(features(scorer, videos, window), recorded[name])
             speed = speed_share(scorer, videos, clips, window)
             print(f"{model}, {name} 2 s: FDD {score:.0f}, {speed:.0%} of the commanded speed")
         if pipeline.transformer.config["causal"]:
