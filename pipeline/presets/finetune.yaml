@@ -17,4 +17,4 @@ train:
     learning_rate: 0.002
     final_learning_rate: 0.001
     tasks: &mix [{sources: [real], fallback: [pairs], views: any, weight: 2}, {sources: [pairs], views: any}]
-  stage6: {steps: 160, learning_rate: 0.001, tasks: *mix}
+  stage6: {steps: 160, learning_rate: 0.001, free_steps: 0, tasks: *mix} # so few steps with a critic leave a grid
