@@ -3,7 +3,7 @@
 import copy
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import torch
