@@ -106,10 +106,12 @@ stages:
     params:
       - model
       - sources
+      - encoders.codec
       - encoders.latent_scale
       - cases.real_sources
       - cases.train_on_the_rest
       - train.recipe.max_still_share
+      - train.recipe.perceptual
       - train.recipe.validation_clips
       - train.stage1
       - train.stage2

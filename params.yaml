@@ -218,7 +218,7 @@ train:
     learning_rate: 0.0015
     final_learning_rate: 0
     free_steps: 8 # with the pixel codec and `perceptual`, the model drives on by itself for up to this many trained steps
-    realism: 0.2 # on those drives, the weight of looking like a street, against that of matching the recording
+    realism: 0 # on those drives, the weight of looking like a street; it needs thousands of steps, or leaves a grid
     own_steps: 3 # without them, at most this many steps on its own output come before the trained one
     tasks: [{sources: [pairs, stand_in, real], views: any}]
 

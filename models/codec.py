@@ -35,7 +35,12 @@ class PixelCodec(ModelMixin, ConfigMixin):
 
     def fold(self, video: Float[Tensor, "*batch layer time height width"]) -> Tensor:
         frames = self.config["temporal_compression_ratio"]
-        return rearrange(_first_repeated(video, frames), "... c (t f) h w -> ... (f c) t h w", f=frames)
+        groups = [
+            video[..., :1, :, :].expand(*video.shape[:-3], frames, -1, -1)[..., None, :, :, :],
+            video[..., 1:, :, :].unflatten(-3, (video.shape[-3] // frames, frames)),
+        ]
+        # Arranged before they are joined, so that the pixels are copied only once.
+        return torch.cat([rearrange(group, "... c t f h w -> ... f c t h w") for group in groups], -3).flatten(-5, -4)
 
     def decode(self, latents: Float[Tensor, "batch channel time height width"]) -> DecoderOutput:
         frames = self.config["temporal_compression_ratio"]

@@ -65,7 +65,7 @@ class Rollout:
         twin.generator = self.generator and self.generator.clone_state()
         return twin
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def advance(self, controls: Controls) -> Frames:
         """The last frame as it is decoded now, then the new ones."""
         conditions, reprojection = self.conditions(controls)

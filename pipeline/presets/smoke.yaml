@@ -19,5 +19,5 @@ train:
   stage3: {steps: 3}
   stage4: {steps: 3}
   stage5: {steps: 8}
-  stage6: {steps: 6, batch: 2, free_steps: 3}
+  stage6: {steps: 6, batch: 2, free_steps: 3, realism: 0.2}
 sampler: {steps: 2, guidance: 1.5}

@@ -38,7 +38,7 @@ class DriveStep:
 
 
 @dataclass
-class Drive:
+class FreeDrive:
     rollout: Rollout
     recorded: Pixels
     controls: Controls
@@ -68,7 +68,7 @@ class FreeDrives:
     def __init__(self, batcher: Batcher, loss: FreeLoss) -> None:
         self.batcher = batcher
         self.loss = loss
-        self.drives: dict[tuple[int, int], Drive] = {}
+        self.drives: dict[tuple[int, int], FreeDrive] = {}
 
     def step(self, samples: Sequence[TrainingSample]) -> tuple[Tensor, TrainingBatch]:
         """Each sample's loss. Of the sampler's two passes, one is trained."""
@@ -108,7 +108,7 @@ class FreeDrives:
     def _images(self, latents: Latents) -> Tensor:
         return rearrange(latents[:, :, :, :, 1:], IMAGES, f=TIME_STRIDE) / self.loss.latent_scale
 
-    def _drive(self, sample: TrainingSample) -> Drive:
+    def _drive(self, sample: TrainingSample) -> FreeDrive:
         assert sample.turn is not None
         if sample.excerpt is None:
             return self.drives[sample.turn.drive]
@@ -119,7 +119,7 @@ class FreeDrives:
         prompt = self.batcher.empty_prompt if is_unprompted else self.batcher.prompt(sample.excerpt.description)
         generator = torch.Generator().manual_seed(sample.seed)
         first = pixels[:, :, :, :1], controls.during([0])
-        drive = Drive(Rollout(self.batcher.pipeline, *first, prompt, generator, TIME_STRIDE), pixels, controls)
+        drive = FreeDrive(Rollout(self.batcher.pipeline, *first, prompt, generator, TIME_STRIDE), pixels, controls)
         if torch.is_grad_enabled():  # validation leaves the drives as they are
             self.drives[sample.turn.drive] = drive
         return drive

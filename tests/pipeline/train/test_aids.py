@@ -11,7 +11,7 @@ from codrive.models import Cameras
 from codrive.models.flow import Conditions, Prompt
 from codrive.models.motion import FRAME_CHANNELS, MOTION_CHANNELS, OF_FRAME, UNIT, cell_centres, enlarged, moved
 from codrive.pipeline.params.files import preset, validated
-from codrive.pipeline.params.training import NO_CAUSAL_STAGE, Recipe
+from codrive.pipeline.params.training import Recipe
 from codrive.pipeline.train.batches import TrainingBatch
 from codrive.pipeline.train.loss import TrainingLoss
 from codrive.pipeline.train.motion import MotionTargets
@@ -89,7 +89,7 @@ def test_a_pretrained_family_learns_the_motion_targets(family, tmp_path):
 
     def loss(weight):
         recipe = Recipe(**preset("paper")["train"]["recipe"] | {"motion_weight": weight})
-        return TrainingLoss(recipe, NO_CAUSAL_STAGE, 1, tmp_path, torch.device("cpu"))
+        return TrainingLoss(recipe, 1, tmp_path, torch.device("cpu"))
 
     before = loss(1).of_motion_alone(model, batch).item()
     assert (loss(1)(model, batch) - loss(0)(model, batch)).item() == pytest.approx(before, rel=1e-3)
