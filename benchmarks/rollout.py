@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from statistics import median
 
 import numpy as np
@@ -21,7 +22,7 @@ from codrive.pipeline.model_io.loading import load_pipeline
 GAP = 15.0  # metres
 SPEED = 7.0
 REACH = 35.0
-MEASURED_STEPS = 8
+MEASURED_STEPS = 10
 
 
 def convoy(clip: Clip, vehicles: int, frames: range) -> Cameras:
@@ -34,22 +35,33 @@ def convoy(clip: Clip, vehicles: int, frames: range) -> Cameras:
     return replace(cameras, world_from_camera=rig, intrinsics=cameras.intrinsics[:, :1].repeat(1, vehicles, 1, 1, 1))
 
 
-def drive(pipeline: CoDrivePipeline, clip: Clip, vehicles: int, seconds: int) -> list[tuple[float, float]]:
-    """Each step's seconds, and the process's megabytes after it."""
-    first_frames = np.repeat(clip.frames()[:1, :, 0], vehicles, axis=0)
-    rollout = pipeline.start(first_frames, convoy(clip, vehicles, range(1)), clip.meta.description or "")
-    costs = []
-    for start in range(1, seconds * RATE, rollout.frames_per_step):
-        cameras = convoy(clip, vehicles, range(start, start + rollout.frames_per_step))
+class ConvoyDrive:
+    def __init__(self, pipeline: CoDrivePipeline, clip: Clip, vehicles: int) -> None:
+        self.cameras = partial(convoy, clip, vehicles)
+        first_frames = np.repeat(clip.frames()[:1, :, 0], vehicles, axis=0)
+        self.rollout = pipeline.start(first_frames, self.cameras(range(1)), clip.meta.description or "")
+        self.frame = 1
+
+    def timed_step(self) -> float:
+        frames = range(self.frame, self.frame + self.rollout.frames_per_step)
+        cameras = self.cameras(frames)
+        self.frame = frames.stop
         started = time.perf_counter()
-        rollout.step(cameras)
-        costs.append((time.perf_counter() - started, psutil.Process().memory_info().rss / 1e6))
-    return costs
+        self.rollout.step(cameras)
+        return time.perf_counter() - started
+
+    def until(self, seconds: int) -> list[float]:
+        return [self.timed_step() for _ in range(self.frame, seconds * RATE, self.rollout.frames_per_step)]
 
 
-def latest(costs: list[tuple[float, float]]) -> tuple[float, float]:
-    seconds, megabytes = zip(*costs[-MEASURED_STEPS:], strict=True)
-    return median(seconds), max(megabytes)
+def in_turns(first: ConvoyDrive, second: ConvoyDrive) -> tuple[float, float]:
+    """Each one's usual step. They take turns, since a shared machine's speed drifts."""
+    ones, others = zip(*((first.timed_step(), second.timed_step()) for _ in range(MEASURED_STEPS)), strict=True)
+    return median(ones), median(others)
+
+
+def megabytes() -> float:
+    return float(psutil.Process().memory_info().rss / 1e6)
 
 
 def run() -> Iterator[Result]:
@@ -58,14 +70,18 @@ def run() -> Iterator[Result]:
         return
     pipeline = load_pipeline(layout.MODEL, DEVICE.type)
     clip = next(read_clips(layout.BENCHMARK))
-    costs = drive(pipeline, clip, 2, 60)
-    early_seconds, early_megabytes = latest(costs[: 6 * RATE // pipeline.time_stride])
-    late_seconds, late_megabytes = latest(costs)
-    rate = pipeline.time_stride / median(seconds for seconds, _ in costs)
+    early, late = (ConvoyDrive(pipeline, clip, 2) for _ in range(2))
+    early.until(6)
+    steps = late.until(6)
+    early_megabytes = megabytes()
+    steps += late.until(60)
+    late_megabytes = megabytes()
+    early_seconds, late_seconds = in_turns(early, late)
+    rate = pipeline.time_stride / median(steps)
     yield Result("rollout, two vehicles: against real time", rate, RATE, "frames/s", target=2, is_cost=False)
     yield Result("rollout: a step at 60 s, against one at 6 s", late_seconds, early_seconds, "s", target=1 / 1.1)
     yield Result("rollout: memory at 60 s, against that at 6 s", late_megabytes, early_megabytes, "MB", target=1 / 1.1)
 
     pipeline.transformer.register_to_config(reach=REACH)
-    sixteen, eight = (latest(drive(pipeline, clip, vehicles, 4))[0] for vehicles in (16, 8))
+    sixteen, eight = in_turns(*(ConvoyDrive(pipeline, clip, vehicles) for vehicles in (16, 8)))
     yield Result("rollout: a step for 16 vehicles, against 8", sixteen, eight, "s", target=1 / 2.5)

@@ -39,6 +39,9 @@ class NoisyImages:
     signal: Float[Tensor, "image 1 1 1"]
     noise: Float[Tensor, "image 1 1 1"]
 
+    def __getitem__(self, images: slice) -> Self:
+        return type(self)(self.values[images], self.signal[images], self.noise[images])
+
     def surprise(self, expected: Images) -> Images:
         """What they hold beyond the expected pixels, at about unit size, and fading where it is only noise."""
         informative = SPREAD * self.signal

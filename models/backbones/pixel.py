@@ -23,6 +23,7 @@ from codrive.models.sizes import TIME_STRIDE
 
 POOL = 2  # the tokens see means of this many pixels a side
 TIME_WAVES = 8
+DRAWN_AT_ONCE = 12 * 48 * 80  # pixels; more would leave the processor's cache
 SEEN = [0, 1, 2, 3, 4, 11, 12, 13]  # the reprojection's layers that tokens see: colours, masks and paint
 
 
@@ -139,13 +140,14 @@ class Pixel(Family):
             return rearrange(tokens, pattern, m=grid.views, h=grid.rows, f=TIME_STRIDE)
 
         noisy, last_known = self._images(inputs, inputs.latents.float())
+        features = maps(model.to_head(F.layer_norm(video, video.shape[-1:])))
         if inputs.reprojected is None:
             with torch.autocast(video.device.type, enabled=False):
                 sketch = Sketch.of_motion(last_known, maps(self.motion(model, video)[..., :FRAME_CHANNELS]))
+            drawn = model.head(features, noisy, sketch)
         else:
-            sketch = model.head.boxes(_unfolded(inputs.reprojected.float(), grid))
-        features = maps(model.to_head(F.layer_norm(video, video.shape[-1:])))
-        clean = self.config["latent_scale"] * model.head(features, noisy, sketch)
+            drawn = _drawn_over(model.head, features, noisy, _unfolded(inputs.reprojected.float(), grid))
+        clean = self.config["latent_scale"] * drawn
         velocity = (noisy.values - clean) / noisy.noise  # equation 9, solved with equation 8
         sizes = {"n": grid.vehicles, "m": grid.views, "t": video.shape[1], "f": TIME_STRIDE}
         return cast(Tensor, rearrange(velocity, "(b n t m f) c h w -> b (f c) t h (n m w)", **sizes))
@@ -159,6 +161,15 @@ class Pixel(Family):
         time = repeat(time, "b t -> (b n t m f) 1 1 1", **rig)
         noisy = NoisyImages(_unfolded(latents, inputs.grid), scale * (1 - time), time.clamp(min=1e-3))
         return noisy, repeat(last_known / scale, "b c t h (n m w) -> (b n t m f) c h w", **rig)
+
+
+def _drawn_over(head: PixelHead, features: Images, noisy: NoisyImages, layers: Images) -> Images:
+    """When it only generates, a CPU takes a few images at a time."""
+    count = len(layers)
+    in_parts = layers.device.type == "cpu" and not torch.is_grad_enabled()
+    at_once = max(DRAWN_AT_ONCE // layers[0, 0].numel(), 1) if in_parts else count
+    parts = (slice(first, first + at_once) for first in range(0, count, at_once))
+    return torch.cat([head(features[part], noisy[part], head.boxes(layers[part])) for part in parts])
 
 
 def _unfolded(latents: Wide, grid: TokenGrid) -> Images:

@@ -50,7 +50,7 @@ def drop_an_emptied_lock_file(workspace):
 
 def test_an_emptied_lock_file_costs_no_training(workspace):
     def trained():
-        return {path: path.stat().st_mtime_ns for path in workspace.root.glob(".codrive/state/train-*/checkpoints/*")}
+        return {path: path.stat().st_mtime_ns for path in workspace.root.glob(".codrive/state/train-*/**/step-*")}
 
     workspace.repro()
     before = trained(), tree_hashes(workspace.root / "outputs/model")
