@@ -50,7 +50,7 @@ class Critic(nn.Module):
         super().__init__()
         self.judges = nn.ModuleList([Judge(FEATURES[0], (2, 1)), Judge(FEATURES[1], (2,))])
 
-    def contest(
+    def forward(
         self, generated: Sequence[Features], recorded: Sequence[Features], weight: float
     ) -> Float[Tensor, " pair"]:
         """Zero, with gradients that teach the critic to tell the two apart, and the generator to prevent that."""

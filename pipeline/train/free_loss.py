@@ -56,7 +56,7 @@ class FreeLoss:
         for a, b in zip(own_features, other_features, strict=True):
             scale = b.reshape(len(texture), -1).mean(dim=1)
             texture = texture + TEXTURE_WEIGHT / len(own_features) * unlike_in_texture(a, b, generator) / scale
-        contest = self.critic.contest(own_features[1:], other_features[1:], self.realism * CRITIC_WEIGHT)
+        contest = self.critic(own_features[1:], other_features[1:], self.realism * CRITIC_WEIGHT)
         return pixels + trust * in_place + (1 - trust) * layout + _means(self.realism * texture + contest, count)
 
 

@@ -70,7 +70,7 @@ def test_the_critic_learns_the_difference_and_pushes_the_generator_to_close_it()
     for _ in range(10):
         optimizer.zero_grad()
         offset.grad = None
-        contest = critic.contest([level + offset for level in recorded], recorded, weight=0.1)
+        contest = critic([level + offset for level in recorded], recorded, weight=0.1)
         contest.sum().backward()
         optimizer.step()
     assert not contest.any()  # the logged loss stays that of the pictures
